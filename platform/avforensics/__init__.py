@@ -1,0 +1,1 @@
+"""Find which seconds of a talking-head video were forged."""

@@ -1,0 +1,29 @@
+"""Decoded video and audio on the common clock, and the part of the picture that is wanted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class View:
+    """A box of the upright picture, as fractions (left, top, right, bottom), scaled to a size."""
+
+    height: int
+    width: int
+    box: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
+    grey: bool = False
+
+
+@dataclass(frozen=True)
+class Clip:
+    """Consecutive frames at `timeline.FPS`, and exactly the audio that plays under them."""
+
+    frames: NDArray[np.uint8]  # [T, H, W, 3] RGB, or [T, H, W, 1] grey
+    audio: NDArray[np.float32]  # [T * SAMPLES_PER_FRAME] mono; zeros where the file has none
+    has_audio: bool = True
+
+    @property
+    def n_frames(self) -> int:
+        return len(self.frames)
