@@ -1,0 +1,4 @@
+_target_: avforensics.datasets.folder.Folder
+root: ???
+label: null # real or fake for every clip; otherwise from subfolders of those names
+identity: null # a regular expression whose first group is the speaker, such as '^([^/]+)/'

@@ -1,0 +1,2 @@
+_target_: avforensics.datasets.lavdf.LavDf
+root: ???

@@ -1,0 +1,179 @@
+"""Predictions: one table in memory, and the AV-Deepfake1M challenge's files on disk."""
+
+import codecs
+import gc
+import io
+import json
+import struct
+import zipfile
+from itertools import starmap
+from typing import Any
+
+import numpy as np
+import orjson
+import polars as pl
+
+from avforensics import storage, tables
+from avforensics.errors import InputError
+from avforensics.ragged import Ragged
+
+SCHEMA = pl.Schema(
+    {
+        "id": pl.String,
+        "score": pl.Float64,  # in [0, 1]; higher is more fake
+        "segments": pl.List(pl.Array(pl.Float32, 3)),  # [confidence, start_s, end_s]
+        "error": pl.String,  # null if the video was read
+    }
+)
+SEGMENTS_FILE, SCORES_FILE, FAILURES_FILE = "prediction.json", "prediction.txt", "prediction.failures.json"
+NOTHING_FOUND = [[0.0, 0.0, 0.0]]  # the official evaluator crashes on an empty list
+
+
+def conform(table: pl.DataFrame) -> pl.DataFrame:
+    """Bring a table into `SCHEMA` and check it. A failed clip gets score 0 and no segments."""
+    table = pl.DataFrame({name: tables.optional(table, name, kind) for name, kind in SCHEMA.items()}).cast(
+        SCHEMA
+    )
+    if table["error"].is_not_null().any():
+        is_read = pl.col("error").is_null()
+        table = table.with_columns(
+            pl.when(is_read).then("score").otherwise(0.0), pl.when(is_read).then("segments")
+        )
+    _refuse(table, ~table["id"].is_first_distinct(), "is predicted twice")
+    _refuse(table, ~table["score"].is_finite().fill_null(False), "has a score that is not a finite number")
+    proposals = Ragged.of(table["segments"])
+    if not np.isfinite(proposals.rows).all():
+        bad = proposals.clips()[~np.isfinite(proposals.rows).all(axis=1)]
+        raise InputError(f"{table['id'][int(bad[0])]} has a proposal that is not finite")
+    return table.with_columns(proposals.to_series("segments"))
+
+
+def write(table: pl.DataFrame, folder: str) -> None:
+    """Write `prediction.json`, `prediction.txt`, the failures' causes, and `submission.zip`."""
+    table = conform(table).sort("id")
+    _refuse(table, ~table["score"].is_between(0, 1), "has a score outside [0, 1]")
+    _refuse(table, table["id"].str.contains(r"[\r\n]"), "has a line break in its name")
+    segments = Ragged.of(table["segments"]).by_confidence().to_series("s")
+    segments = segments.to_frame().select(
+        pl.when(pl.col("s").list.len() > 0).then("s").otherwise(pl.lit(NOTHING_FOUND, SCHEMA["segments"]))
+    )
+    lists = (line[len('{"s":') : -1] for line in segments.write_ndjson().splitlines())
+    entries = (f"{json.dumps(name)}: {found}" for name, found in zip(table["id"], lists, strict=True))
+    files = {
+        SEGMENTS_FILE: "{\n" + ",\n".join(entries) + "\n}\n",
+        SCORES_FILE: "".join(
+            f"{name};{score!r}\n" for name, score in table.select("id", "score").iter_rows()
+        ),
+    }
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as submission:
+        for name, text in files.items():
+            # A bare ZipInfo has a fixed date, so equal predictions give equal bytes.
+            submission.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED, compresslevel=1)
+    files[FAILURES_FILE] = (
+        json.dumps(dict(table.select("id", "error").drop_nulls().iter_rows()), indent=1) + "\n"
+    )
+    for name, text in files.items():
+        storage.write_bytes(storage.join(str(folder), name), text.encode())
+    storage.write_bytes(storage.join(str(folder), "submission.zip"), archive.getvalue())
+
+
+def read(path: str) -> pl.DataFrame:
+    """Read a `prediction.json`, or the folder that holds one, or a `prediction.txt` alone.
+
+    Scores come from the `prediction.txt` beside the JSON, or else from each video's highest confidence.
+    """
+    path = storage.absolute(path)
+    if storage.is_dir(path):
+        path = storage.join(path, SEGMENTS_FILE)
+    if path.lower().endswith((".txt", ".csv")):
+        with tables.reading(path):
+            return conform(_read_scores(path))
+    with tables.reading(path):
+        table = _read_segments(path)
+    if storage.exists(scores_uri := _beside(path, SCORES_FILE)):
+        with tables.reading(scores_uri):
+            scores = _read_scores(scores_uri)
+            _refuse(table, ~table["id"].is_in(scores["id"].implode()), f"is in {path} but has no score here")
+        table = table.drop("score").join(scores, "id", "right", maintain_order="right")
+    if storage.exists(failures_uri := _beside(path, FAILURES_FILE)):
+        with tables.reading(failures_uri):
+            causes = _read_mapping(failures_uri)
+            table = table.with_columns(error=pl.col("id").replace_strict(causes, default=None))
+    with tables.reading(path):
+        return conform(table)
+
+
+def _beside(path: str, name: str) -> str:
+    location, mark, query = (path, "", "") if storage.is_local(path) else path.partition("?")
+    return f"{location.rpartition('/')[0]}/{name}{mark}{query}"
+
+
+def _read_mapping(uri: str) -> dict[str, Any]:
+    data = storage.read_bytes(uri).removeprefix(codecs.BOM_UTF8)
+    try:
+        mapping = orjson.loads(data)
+    except orjson.JSONDecodeError as error:
+        tables.json_fault(data)
+        raise InputError(f"line {error.lineno}, column {error.colno}: not a finite number") from error
+    if not isinstance(mapping, dict):
+        raise InputError("expected a JSON object whose keys are the videos' names")
+    return mapping
+
+
+def _read_segments(uri: str) -> pl.DataFrame:
+    # Millions of small lists would set the cycle collector off again and again, for nothing.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        names, proposals = _flatten(_read_mapping(uri))
+    finally:
+        if was_collecting:
+            gc.enable()
+    highest, has_any = np.zeros(len(names)), proposals.sizes > 0
+    highest[has_any] = np.maximum.reduceat(proposals.rows[:, 0], proposals.starts()[has_any])
+    return pl.DataFrame([names, pl.Series("score", highest), proposals.to_series("segments")])
+
+
+def _flatten(videos: dict[str, Any]) -> tuple[pl.Series, Ragged]:
+    rows = bytearray()
+    pack = struct.Struct("3f").pack  # checks each proposal's length and types as it goes
+    for name, proposals in videos.items():
+        try:
+            rows += b"".join(starmap(pack, proposals))
+            well_formed = isinstance(proposals, list)
+        except (struct.error, TypeError, OverflowError):
+            well_formed = False
+        if not well_formed:
+            raise InputError(f"{name}: expected a list of [confidence, start, end], all numbers")
+    sizes = np.fromiter(map(len, videos.values()), np.int64, len(videos))
+    return pl.Series("id", list(videos), pl.String), Ragged(
+        np.frombuffer(rows, np.float32).reshape(-1, 3), sizes
+    )
+
+
+def _read_scores(uri: str) -> pl.DataFrame:
+    """`name;score` lines. A title or a header may stand above them."""
+    lines = tables.read_lines(uri)
+    lines = lines.filter(~lines.str.contains(r"^[;,\s]*$"))
+    # After a semicolon or a tab, a comma can only be a decimal one.
+    separator = r"[;\t]" if lines.str.contains(r"[;\t]").any() else ","
+    cells = lines.str.extract_groups(rf'^"?(?<id>.*?)"?\s*{separator}\s*"?(?<score>[-+\d.,eE]+?)"?[;,\s]*$')
+    table = cells.struct.unnest().with_columns(
+        pl.col("score").str.replace(",", ".").cast(pl.Float64, strict=False), line=lines
+    )
+    # A line that names a video is never a title, however bad its score.
+    is_row = table["score"].is_not_null() | lines.str.contains(rf'\.\w{{2,4}}"?\s*({separator}|$)')
+    table = table.filter(is_row.cum_sum() > 0)
+    if table.is_empty():
+        raise InputError("holds no line of the form name;score")
+    if table["score"].has_nulls():
+        line = table["line"].filter(table["score"].is_null())[0]
+        raise InputError(f"expected name;score with a finite score, not {line[:100]!r}")
+    _refuse(table, ~table["id"].is_first_distinct(), "is listed twice")
+    return table.drop("line")
+
+
+def _refuse(table: pl.DataFrame, bad: pl.Series, fault: str) -> None:
+    if bad.any():
+        raise InputError(f"{table['id'].filter(bad)[0]} {fault}")
