@@ -40,7 +40,7 @@ class Probe:
 
 
 def probe(path: str) -> Probe:
-    with open_source(path) as source:
+    with open_source(path, trust_index=False) as source:
         video, audio = source.video.codec_context, source.audio and source.audio.codec_context
         rate = source.video.average_rate or source.video.guessed_rate
         return Probe(
@@ -56,7 +56,7 @@ def probe(path: str) -> Probe:
 
 
 @contextmanager
-def open_source(path: str) -> Iterator["Source"]:
+def open_source(path: str, trust_index: bool = True) -> Iterator["Source"]:
     """Whatever libav or the file system raises inside the block becomes a `DecodeError`."""
     try:
         info = storage.info(path)
@@ -65,7 +65,7 @@ def open_source(path: str) -> Iterator["Source"]:
         if info.size == 0:
             raise DecodeError("empty file")
         with ExitStack() as stack:
-            yield Source(path, stack)
+            yield Source(path, stack, trust_index)
     except (av.FFmpegError, OSError) as error:
         raise DecodeError(f"cannot be read: {error.strerror or error}") from error
 
@@ -73,9 +73,13 @@ def open_source(path: str) -> Iterator["Source"]:
 class Source:
     """The main video and audio streams of a file, each readable at its own pace from one pass."""
 
-    def __init__(self, path: str, stack: ExitStack) -> None:
+    def __init__(self, path: str, stack: ExitStack, trust_index: bool) -> None:
         self._path, self._stack = path, stack
-        container = self._open()
+        # libav decodes a few frames to learn about a file. The index of a plain MP4 makes that needless.
+        quick = trust_index and path.lower().endswith(".mp4")
+        container = self._open(trial_decode=not quick)
+        if quick and not ("mp4" in container.format.name and all(s.frames for s in container.streams)):
+            container = self._open()
         videos = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
         if not videos:
             raise DecodeError("no video stream")
@@ -86,11 +90,12 @@ class Source:
             if stream.codec_context is None:
                 raise DecodeError(f"unsupported {stream.type} codec")
             stream.codec_context.thread_count = 1
+        self.video.codec_context.options = {"max_pixels": str(2 * MAX_PIXELS)}  # should the header understate
         self.duration_s = container.duration / av.time_base if container.duration else None
         check_limits(self.duration_s or 0, self.video.codec_context.width * self.video.codec_context.height)
 
         # Broadcast clocks start anywhere. Elsewhere a negative start is codec priming, which is not played.
-        self._broadcast = bool(container.format.flags & av.format.Flags.ts_discont.value)
+        self._broadcast = bool(container.format.flags & av.format.Flags.ts_discont.value)  # type: ignore[operator]
         start_s = (container.start_time or 0) / av.time_base
         self.zero_s = start_s if self._broadcast else max(start_s, 0.0)
 
@@ -99,7 +104,7 @@ class Source:
         self._backlog_bytes = 0
         self._latest: dict[int, av.Packet] = {}
 
-    def _open(self) -> InputContainer:
+    def _open(self, trial_decode: bool = True) -> InputContainer:
         local = storage.is_local(self._path)
         # The prefix keeps a name such as "concat:a.mp4" from being taken for a protocol.
         file = f"file:{storage.absolute(self._path)}" if local else storage.open_input(self._path)
@@ -110,7 +115,7 @@ class Source:
             container = av.open(
                 file,
                 "r",
-                options={"max_pixels": str(MAX_PIXELS)},
+                options={"max_pixels": str(MAX_PIXELS)} if trial_decode else {"codec_whitelist": "none"},
                 container_options=allowed,
                 metadata_errors="replace",
             )

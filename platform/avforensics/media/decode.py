@@ -48,7 +48,7 @@ def iter_chunks(
             wanted = min(chunk_frames or np.inf, most + 1)
             # Copying each picture at once lets libav reuse its buffer.
             rows = islice(chain([first], pictures), int(wanted))
-            frames = np.fromiter(rows, np.dtype((np.uint8, first.shape)))
+            frames: NDArray[Any] = np.fromiter(rows, np.dtype((np.uint8, first.shape)))
             if len(frames) > most:
                 raise _too_big()
             yield Clip(frames, sound.take(len(frames) * SAMPLES_PER_FRAME), source.audio is not None)
@@ -99,7 +99,8 @@ def _pictures(source: Source, view: View | None) -> Iterator[NDArray[np.uint8]]:
     shown, _, end_s = first
     orientation = Orientation.of(shown)
     if view is None:
-        size = (shown.height, max(round(shown.width * (source.video.sample_aspect_ratio or 1)), 1))
+        aspect = source.video.sample_aspect_ratio or source.video.codec_context.sample_aspect_ratio or 1
+        size = (shown.height, max(round(shown.width * aspect), 1))
         check_limits(0, size[0] * size[1])
         view = View(size[1], size[0]) if orientation.transpose else View(*size)
     viewer, n_given = Viewer(view, orientation), 0
@@ -119,7 +120,8 @@ def _pieces(source: Source) -> Iterator[tuple[int, NDArray[np.float32]]]:
     """Mono audio at `SAMPLE_RATE`, each piece with the index of its first sample."""
     if source.audio is None:
         return
-    resampler, stored, position, due_s = None, None, 0, 0.0
+    resampler: av.AudioResampler | None = None
+    stored, position, due_s = None, 0, 0.0
     for frame, start_s, end_s in chain(_timed(source, source.audio), [(None, 0.0, 0.0)]):
         layout = frame and (frame.sample_rate, frame.format.name, frame.layout.name)
         restart = layout != stored or abs(start_s - due_s) > AUDIO_JITTER_S
@@ -138,7 +140,7 @@ def _pieces(source: Source) -> Iterator[tuple[int, NDArray[np.float32]]]:
             position += piece.samples
 
 
-def _samples(frame: av.AudioFrame) -> NDArray[np.float32]:
+def _samples(frame: Any) -> NDArray[np.float32]:
     return np.frombuffer(frame.planes[0], np.float32, frame.samples)
 
 

@@ -46,9 +46,8 @@ class Viewer:
             self._stored = stored
             self._configure(frame)
         self._source.push(frame)
-        plane = self._sink.pull().planes[0]  # type: ignore[union-attr]
-        channels = self.shape[2]
-        row, column = plane.line_size, channels  # type: ignore[union-attr]
+        plane = self._sink.pull().planes[0]  # type: ignore[attr-defined]
+        row, column = plane.line_size, self.shape[2]
         strides = (column, row, 1) if self.orientation.transpose else (row, column, 1)
         pixels: NDArray[np.uint8] = np.ndarray(self.shape, np.uint8, plane, 0, strides)
         return pixels[:: -1 if self.orientation.flip_y else 1, :: -1 if self.orientation.flip_x else 1]
