@@ -1,28 +1,22 @@
 """Predictions: one table in memory, and the AV-Deepfake1M challenge's files on disk."""
 
-import codecs
-import gc
 import io
 import json
-import struct
 import zipfile
-from itertools import starmap
-from typing import Any
 
 import numpy as np
-import orjson
 import polars as pl
 
-from avforensics import storage, tables
+from avforensics import proposal_json, storage, tables
 from avforensics.errors import InputError
 from avforensics.ragged import Ragged
 
 SCHEMA = pl.Schema(
     {
-        "id": pl.String,
-        "score": pl.Float64,  # in [0, 1]; higher is more fake
+        "id": pl.String(),
+        "score": pl.Float64(),  # in [0, 1]; higher is more fake
         "segments": pl.List(pl.Array(pl.Float32, 3)),  # [confidence, start_s, end_s]
-        "error": pl.String,  # null if the video was read
+        "error": pl.String(),  # null if the video was read
     }
 )
 SEGMENTS_FILE, SCORES_FILE, FAILURES_FILE = "prediction.json", "prediction.txt", "prediction.failures.json"
@@ -40,11 +34,11 @@ def conform(table: pl.DataFrame) -> pl.DataFrame:
             pl.when(is_read).then("score").otherwise(0.0), pl.when(is_read).then("segments")
         )
     _refuse(table, ~table["id"].is_first_distinct(), "is predicted twice")
-    _refuse(table, ~table["score"].is_finite().fill_null(False), "has a score that is not a finite number")
     proposals = Ragged.of(table["segments"])
     if not np.isfinite(proposals.rows).all():
         bad = proposals.clips()[~np.isfinite(proposals.rows).all(axis=1)]
         raise InputError(f"{table['id'][int(bad[0])]} has a proposal that is not finite")
+    _refuse(table, ~table["score"].is_finite().fill_null(False), "has a score that is not a finite number")
     return table.with_columns(proposals.to_series("segments"))
 
 
@@ -53,8 +47,8 @@ def write(table: pl.DataFrame, folder: str) -> None:
     table = conform(table).sort("id")
     _refuse(table, ~table["score"].is_between(0, 1), "has a score outside [0, 1]")
     _refuse(table, table["id"].str.contains(r"[\r\n]"), "has a line break in its name")
-    segments = Ragged.of(table["segments"]).by_confidence().to_series("s")
-    segments = segments.to_frame().select(
+    ordered = Ragged.of(table["segments"]).by_confidence().to_series("s")
+    segments = ordered.to_frame().select(
         pl.when(pl.col("s").list.len() > 0).then("s").otherwise(pl.lit(NOTHING_FOUND, SCHEMA["segments"]))
     )
     lists = (line[len('{"s":') : -1] for line in segments.write_ndjson().splitlines())
@@ -91,64 +85,27 @@ def read(path: str) -> pl.DataFrame:
             return conform(_read_scores(path))
     with tables.reading(path):
         table = _read_segments(path)
-    if storage.exists(scores_uri := _beside(path, SCORES_FILE)):
+    if storage.exists(scores_uri := storage.join(tables.folder_of(path), SCORES_FILE)):
         with tables.reading(scores_uri):
             scores = _read_scores(scores_uri)
             _refuse(table, ~table["id"].is_in(scores["id"].implode()), f"is in {path} but has no score here")
         table = table.drop("score").join(scores, "id", "right", maintain_order="right")
-    if storage.exists(failures_uri := _beside(path, FAILURES_FILE)):
+    if storage.exists(failures_uri := storage.join(tables.folder_of(path), FAILURES_FILE)):
         with tables.reading(failures_uri):
-            causes = _read_mapping(failures_uri)
+            causes = tables.parse_json(storage.read_bytes(failures_uri))
+            if not (isinstance(causes, dict) and all(isinstance(cause, str) for cause in causes.values())):
+                raise InputError("expected a JSON object of names and causes")
             table = table.with_columns(error=pl.col("id").replace_strict(causes, default=None))
     with tables.reading(path):
         return conform(table)
 
 
-def _beside(path: str, name: str) -> str:
-    location, mark, query = (path, "", "") if storage.is_local(path) else path.partition("?")
-    return f"{location.rpartition('/')[0]}/{name}{mark}{query}"
-
-
-def _read_mapping(uri: str) -> dict[str, Any]:
-    data = storage.read_bytes(uri).removeprefix(codecs.BOM_UTF8)
-    try:
-        mapping = orjson.loads(data)
-    except orjson.JSONDecodeError as error:
-        tables.json_fault(data)
-        raise InputError(f"line {error.lineno}, column {error.colno}: not a finite number") from error
-    if not isinstance(mapping, dict):
-        raise InputError("expected a JSON object whose keys are the videos' names")
-    return mapping
-
-
 def _read_segments(uri: str) -> pl.DataFrame:
-    # Millions of small lists would set the cycle collector off again and again, for nothing.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        names, proposals = _flatten(_read_mapping(uri))
-    finally:
-        if was_collecting:
-            gc.enable()
+    names, proposals = proposal_json.parse(storage.read_bytes(uri))
     highest, has_any = np.zeros(len(names)), proposals.sizes > 0
     highest[has_any] = np.maximum.reduceat(proposals.rows[:, 0], proposals.starts()[has_any])
-    return pl.DataFrame([names, pl.Series("score", highest), proposals.to_series("segments")])
-
-
-def _flatten(videos: dict[str, Any]) -> tuple[pl.Series, Ragged]:
-    rows = bytearray()
-    pack = struct.Struct("3f").pack  # checks each proposal's length and types as it goes
-    for name, proposals in videos.items():
-        try:
-            rows += b"".join(starmap(pack, proposals))
-            well_formed = isinstance(proposals, list)
-        except (struct.error, TypeError, OverflowError):
-            well_formed = False
-        if not well_formed:
-            raise InputError(f"{name}: expected a list of [confidence, start, end], all numbers")
-    sizes = np.fromiter(map(len, videos.values()), np.int64, len(videos))
-    return pl.Series("id", list(videos), pl.String), Ragged(
-        np.frombuffer(rows, np.float32).reshape(-1, 3), sizes
+    return pl.DataFrame(
+        [pl.Series("id", names, pl.String), pl.Series("score", highest), proposals.to_series("segments")]
     )
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import polars as pl
 
@@ -27,6 +28,12 @@ def reading(source: str) -> Iterator[None]:
     except (InputError, OSError, pl.exceptions.PolarsError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(cause if cause.startswith(source) else f"{source}: {cause}") from error
+
+
+def folder_of(uri: str) -> str:
+    """The folder that holds an absolute path or URI."""
+    location, mark, query = (uri, "", "") if storage.is_local(uri) else uri.partition("?")
+    return f"{location.rpartition('/')[0] or '/'}{mark}{query}"
 
 
 def read_text(uri: str) -> str:
@@ -111,10 +118,10 @@ def blank_to_null(column: pl.Series) -> pl.Series:
     return text.set(text.str.to_lowercase().is_in(NULLS), None)
 
 
-def json_fault(data: bytes, first_line: int = 1) -> None:
-    """Raise if this is not JSON. The standard parser is slow, but it names the place."""
+def parse_json(data: bytes, first_line: int = 1, **options: Any) -> Any:
+    """The standard parser is slow, but it names the place of a fault."""
     try:
-        json.loads(data.decode("utf-8-sig"))
+        return json.loads(data.decode("utf-8-sig"), **options)
     except json.JSONDecodeError as error:
         raise InputError(f"not valid JSON at line {first_line + error.lineno - 1}: {error.msg}") from error
     except RecursionError as error:
@@ -175,7 +182,7 @@ def _read_csv(text: str, wanted: Collection[str]) -> pl.DataFrame:
 def _read_json(data: bytes, columns: Collection[str], nested: Collection[str]) -> pl.DataFrame:
     opening = re.match(rb'(?:\xef\xbb\xbf)?\s*\[\s*(?=\{\s*("[^"]*"))', data)
     if not opening:
-        json_fault(data)
+        parse_json(data)
         raise InputError("expected a JSON list with one record for each clip")
     # Polars needs ten times a document's size to parse it, so it gets a few records at a time.
     boundary = re.compile(rb"\}\s*,\s*(?=\{\s*" + re.escape(opening[1]) + rb"\s*:)")
@@ -189,7 +196,7 @@ def _read_json(data: bytes, columns: Collection[str], nested: Collection[str]) -
         try:
             parts.append(_without_empty_columns(pl.read_json(chunk, schema=schema)))
         except pl.exceptions.PolarsError:
-            json_fault(chunk, data.count(b"\n", 0, start) + 1)
+            parse_json(chunk, data.count(b"\n", 0, start) + 1)
             raise
         start = cut.end() if cut else len(data)
     return _select(pl.concat(parts, how="diagonal"), spelling)

@@ -12,17 +12,17 @@ SPLITS = ("train", "dev", "test")
 
 SCHEMA = pl.Schema(
     {
-        "id": pl.String,  # unique; the name that the corpus's metadata and our predictions use
-        "path": pl.String,  # absolute path or URI
-        "split": pl.String,
-        "label": pl.Int8,  # 1 forged, 0 real, null unknown
+        "id": pl.String(),  # unique; the name that the corpus's metadata and our predictions use
+        "path": pl.String(),  # absolute path or URI
+        "split": pl.String(),
+        "label": pl.Int8(),  # 1 forged, 0 real, null unknown
         "segments": pl.List(pl.Array(pl.Float64, 2)),  # forged [start_s, end_s]; null if not given
-        "modality": pl.String,  # real, audio, video or both
-        "category": pl.String,  # the corpus's kind of forgery, or real
-        "identity": pl.String,
-        "original": pl.String,
-        "declared_frames": pl.Int64,
-        "declared_samples": pl.Int64,
+        "modality": pl.String(),  # real, audio, video or both
+        "category": pl.String(),  # the corpus's kind of forgery, or real
+        "identity": pl.String(),
+        "original": pl.String(),
+        "declared_frames": pl.Int64(),
+        "declared_samples": pl.Int64(),
     }
 )
 
@@ -125,8 +125,7 @@ def _fill_labels(table: pl.DataFrame) -> pl.DataFrame:
     if (clashes := table.with_row_index("row", 1).filter(clash)).height:
         row, name = clashes.select("row", "id").row(0)
         raise InputError(f"row {row}: {name} is marked both real and forged")
-    # A forged clip with an empty list is one whose times are not known.
-    segments = pl.when(n_segments > 0).then("segments").when(label == 0).then(pl.lit([], SCHEMA["segments"]))
+    segments = pl.col("segments").fill_null(pl.when(label == 0).then(pl.lit([], SCHEMA["segments"])))
     table = table.with_columns(segments, modality.fill_null(pl.when(label == 0).then(pl.lit("real"))))
     return table.with_columns(
         category=pl.coalesce("category", modality, pl.when(label == 1).then(pl.lit("fake")))

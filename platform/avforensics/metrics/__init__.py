@@ -2,6 +2,6 @@
 
 from avforensics.metrics.detection import auc, average_precision
 from avforensics.metrics.localization import PROTOCOLS
-from avforensics.metrics.summary import evaluate
+from avforensics.metrics.summary import check_settings, evaluate
 
-__all__ = ["PROTOCOLS", "auc", "average_precision", "evaluate"]
+__all__ = ["PROTOCOLS", "auc", "average_precision", "check_settings", "evaluate"]

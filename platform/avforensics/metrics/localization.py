@@ -51,7 +51,7 @@ class Matching:
             self.hit_ranks[threshold] = np.flatnonzero(claimed[order])
 
         place = proposal - proposals.starts()[clips[proposal]]
-        ar_ious = np.float32(protocol.ar_ious)
+        ar_ious = np.array(protocol.ar_ious, np.float32)
         self.found = {}  # for each true segment, the share of the IoU thresholds at which it is found
         for n_proposals in protocol.ar_proposals:
             best = np.zeros(len(truth.rows), np.float32)

@@ -27,12 +27,7 @@ def evaluate(
     A clip that failed or has no prediction counts as one in which nothing was found.
     `n_bootstrap` adds `intervals`; `breakdown` adds `by_modality`, `by_category` and `averages`.
     """
-    if protocol not in PROTOCOLS:
-        raise InputError(f"unknown protocol '{protocol}'; choose from {', '.join(PROTOCOLS)}")
-    if not 0 <= n_bootstrap <= MAX_BOOTSTRAP:
-        raise InputError(
-            f"the number of bootstrap draws must be from 0 to {MAX_BOOTSTRAP}, not {n_bootstrap}"
-        )
+    check_settings(protocol, n_bootstrap)
     predicted = prediction_files.conform(predictions).rename({"segments": "proposals"})
     clips = manifest.drop("score", "error", strict=False).join(predicted, "id", "left", maintain_order="left")
     scorer = _Scorer(clips, protocol)
@@ -50,6 +45,15 @@ def evaluate(
         result |= {f"by_{column}": _by_group(scorer, clips, column) for column in ("modality", "category")}
         result["averages"] = _averages(result["by_category"])
     return result
+
+
+def check_settings(protocol: str, n_bootstrap: int) -> None:
+    if protocol not in PROTOCOLS:
+        raise InputError(f"unknown protocol '{protocol}'; choose from {', '.join(PROTOCOLS)}")
+    if not 0 <= n_bootstrap <= MAX_BOOTSTRAP:
+        raise InputError(
+            f"the number of bootstrap draws must be from 0 to {MAX_BOOTSTRAP}, not {n_bootstrap}"
+        )
 
 
 class _Scorer:

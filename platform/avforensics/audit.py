@@ -1,0 +1,211 @@
+"""Faults of a data set that would make its figures mean less than they seem to."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+from rich.console import Console
+from rich.table import Table
+
+from avforensics import storage
+from avforensics.errors import DecodeError
+from avforensics.media.clip import View
+from avforensics.media.container import open_source
+from avforensics.media.decode import iter_chunks, probe
+from avforensics.media.silence import edge_silence
+from avforensics.metrics import auc
+from avforensics.timeline import FPS, SAMPLE_RATE, SAMPLES_PER_FRAME, to_seconds
+
+MEASUREMENTS = pl.Schema(
+    {
+        "error": pl.String,
+        "duration_s": pl.Float64,
+        "audio_s": pl.Float64,  # the audio stream's own length
+        "leading_silence_s": pl.Float64,
+        "trailing_silence_s": pl.Float64,
+        "loudness_db": pl.Float64,
+        "bits_per_s": pl.Float64,
+        "codec": pl.String,
+        "picture": pl.String,
+    }
+)
+CUES = {
+    "leading_silence": "leading_silence_s",
+    "trailing_silence": "trailing_silence_s",
+    "duration": "duration_s",
+    "loudness": "loudness_db",
+    "bit_rate": "bits_per_s",
+    "codec": "codec",
+    "picture": "picture",
+}
+MIN_SHORTCUT_AUC = 0.65
+MIN_STANDARD_ERRORS = 3
+LENGTH_TOLERANCE_S = 0.15  # AAC's priming and padding add up to 0.128 s at 16 kHz
+N_EXAMPLES = 5
+
+
+def inspect(path: str) -> dict[str, Any]:
+    """Decode one file to its end and give the keys of `MEASUREMENTS`: only `error` if it cannot be read."""
+    try:
+        return {"error": None, **_measure(path)}
+    except DecodeError as error:
+        return {**dict.fromkeys(MEASUREMENTS), "error": str(error)}
+
+
+def summarise(manifest: pl.DataFrame, measurements: pl.DataFrame) -> dict[str, Any]:
+    """The findings, given a row of `inspect`'s result and its `id` for each clip, in any order."""
+    measurements = measurements.select("id", *MEASUREMENTS).cast(MEASUREMENTS)
+    clips = manifest.join(measurements, "id", maintain_order="left")
+    read = clips.filter(pl.col("error").is_null())
+    return {
+        "n_clips": len(clips),
+        "unreadable": clips.select("id", "error").drop_nulls().to_dicts(),
+        "wrong_video_length": _wrong_lengths(read, "declared_frames", FPS, "duration_s"),
+        "wrong_audio_length": _wrong_lengths(read, "declared_samples", SAMPLE_RATE, "audio_s"),
+        "segments_past_the_end": _late_segments(read),
+        "n_without_identity": manifest["identity"].null_count(),
+        "shared_identities": _shared_identities(manifest),
+        "split_from_original": _split_from_original(manifest),
+        "shortcuts": {cue: _shortcut(read.drop_nulls("label"), column) for cue, column in CUES.items()},
+    }
+
+
+def write(findings: dict[str, Any], folder: str) -> str:
+    """Save the findings in full as `audit.json`, and give its path."""
+    uri = storage.join(str(folder), "audit.json")
+    storage.write_bytes(uri, (json.dumps(findings, indent=1, allow_nan=False) + "\n").encode())
+    return uri
+
+
+def render(findings: dict[str, Any], folder: str | None = None) -> None:
+    """Print the findings, with a few examples of each. With a folder, also `write` them."""
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print(f"Audited {findings['n_clips']:,} clips")
+    lengths = "{id}: {declared_s:.2f} s declared, {found_s:.2f} s found"
+    for key, title, example in (
+        ("unreadable", "Unreadable files", "{id}: {error}"),
+        ("wrong_video_length", "Video of another length than declared", lengths),
+        ("wrong_audio_length", "Audio of another length than declared", lengths),
+        ("segments_past_the_end", "Segments past the end", "{id}: to {end_s:.2f} s of {duration_s:.2f} s"),
+        ("shared_identities", "Identities in several splits", "{identity}: {splits}"),
+        ("split_from_original", "Clips split from their original", "{id}: {split}, not {original_split}"),
+    ):
+        console.print(f"{title}: {len(findings[key]):,}")
+        for row in findings[key][:N_EXAMPLES]:
+            console.print("  " + example.format(**row))
+    if findings["n_without_identity"]:
+        console.print(
+            f"{findings['n_without_identity']:,} clips name no identity, so a leak there cannot be seen"
+        )
+    console.print(_shortcut_table(findings["shortcuts"]))
+    if folder is not None:
+        console.print(f"Everything is in {write(findings, folder)}", soft_wrap=True)
+
+
+def _measure(path: str) -> dict[str, Any]:
+    declared = probe(path)
+    n_samples, leading, trailing, energy = 0, 0, 0, 0.0
+    for chunk in iter_chunks(path, View(8, 8, grey=True)):
+        first, last = edge_silence(chunk.audio)
+        leading += first if leading == n_samples else 0
+        trailing = trailing + last if last == len(chunk.audio) else last
+        n_samples += len(chunk.audio)
+        energy += float(np.square(chunk.audio, dtype=np.float64).sum())
+    duration_s = float(to_seconds(n_samples // SAMPLES_PER_FRAME))
+    sound = f"{declared.audio_codec} {declared.sample_rate} Hz x{declared.channels}"
+    return {
+        "duration_s": duration_s,
+        "audio_s": _audio_length_s(path),
+        "leading_silence_s": float(to_seconds(leading, SAMPLE_RATE)),
+        "trailing_silence_s": float(to_seconds(trailing, SAMPLE_RATE)),
+        "loudness_db": 10 * math.log10(energy / n_samples + 1e-12),
+        "bits_per_s": 8 * storage.info(path).size / duration_s,
+        "codec": f"{declared.video_codec}, {sound if declared.audio_codec else 'no audio'}",
+        "picture": f"{declared.width}x{declared.height}, {declared.fps or 0:.0f} fps",
+    }
+
+
+def _audio_length_s(path: str) -> float:
+    """The decoder pads or cuts audio to the picture's length, so the packets have to be asked."""
+    with open_source(path) as source:
+        packets = source.packets(source.audio) if source.audio else ()
+        return float(sum((packet.duration or 0) * packet.time_base for packet in packets))
+
+
+def _wrong_lengths(clips: pl.DataFrame, declared: str, rate: int, found: str) -> list[dict[str, Any]]:
+    lengths = clips.select("id", declared_s=pl.col(declared) / rate, found_s=found)
+    return lengths.filter((pl.col("declared_s") - pl.col("found_s")).abs() > LENGTH_TOLERANCE_S).to_dicts()
+
+
+def _late_segments(clips: pl.DataFrame) -> list[dict[str, Any]]:
+    ends = clips.select(
+        "id", "duration_s", end_s=pl.col("segments").list.eval(pl.element().arr.last()).list.max()
+    )
+    return ends.filter(pl.col("end_s") > pl.col("duration_s") + LENGTH_TOLERANCE_S).to_dicts()
+
+
+def _shared_identities(manifest: pl.DataFrame) -> list[dict[str, Any]]:
+    seen = manifest.drop_nulls("identity").group_by("identity").agg(splits=pl.col("split").unique().sort())
+    return seen.filter(pl.col("splits").list.len() > 1).sort("identity").to_dicts()
+
+
+def _split_from_original(manifest: pl.DataFrame) -> list[dict[str, Any]]:
+    originals = manifest.select(original="id", original_split="split")
+    pairs = manifest.select("id", "split", "original").join(originals, "original", maintain_order="left")
+    return pairs.filter(pl.col("split") != pl.col("original_split")).to_dicts()
+
+
+def _shortcut(clips: pl.DataFrame, column: str) -> dict[str, Any]:
+    """What one cue reaches alone: on all fakes, and on each modality's, since it may mark only one."""
+    overall = _separation(clips, column)
+    by_modality = {
+        name: _separation(clips.filter((pl.col("label") == 0) | (pl.col("modality") == name)), column)
+        for name in clips.filter(label=1)["modality"].drop_nulls().unique().sort()
+    }
+    flagged = any(part["flagged"] for part in (overall, *by_modality.values()))
+    return {**overall, "flagged": flagged, "by_modality": by_modality}
+
+
+def _separation(clips: pl.DataFrame, column: str) -> dict[str, Any]:
+    is_text = clips[column].dtype == pl.String
+    area = _held_out_auc(clips, column) if is_text else auc(clips["label"], clips[column])
+    if area is None:
+        return {"auc": None, "fakes_are": None, "flag_from": None, "flagged": False}
+    n_fake = int(clips["label"].sum())
+    n_real = len(clips) - n_fake
+    standard_error = math.sqrt((n_fake + n_real + 1) / (12 * n_fake * n_real))  # Mann-Whitney, by chance
+    flag_from = max(MIN_SHORTCUT_AUC, 0.5 + MIN_STANDARD_ERRORS * standard_error)
+    direction = "different" if is_text else "higher" if area >= 0.5 else "lower"
+    area = max(area, 0.5 if is_text else 1 - area)
+    return {"auc": area, "fakes_are": direction, "flag_from": flag_from, "flagged": area >= flag_from}
+
+
+def _held_out_auc(clips: pl.DataFrame, column: str) -> float | None:
+    """Score each half by how often its value is fake in the other; else rare values would look telling."""
+    halves = clips.select(column, "label", half=pl.int_range(pl.len()).over("label") % 2)
+    areas = []
+    for half in (0, 1):
+        scored, other = halves.filter(half=half), halves.filter(half=1 - half)
+        rates = other.group_by(column).agg(rate=pl.col("label").mean())
+        scored = scored.join(rates, column, "left")
+        areas.append(auc(scored["label"], scored["rate"].fill_null(other["label"].mean() or 0)))
+    return None if areas[0] is None or areas[1] is None else (areas[0] + areas[1]) / 2
+
+
+def _shortcut_table(shortcuts: dict[str, Any]) -> Table:
+    modalities = list(next(iter(shortcuts.values()))["by_modality"])
+    table = Table("Cue", "All fakes", *modalities, "Finding", title="AUC of each cue alone (50 is chance)")
+    for cue, found in shortcuts.items():
+        parts = [found, *found["by_modality"].values()]
+        if found["flagged"]:
+            telling = max(parts, key=lambda part: part["auc"] or 0)
+            verdict = f"SHORTCUT: {telling['fakes_are']} in fakes"
+        elif found["auc"] is None:
+            verdict = "needs real and fake clips"
+        else:
+            verdict = "too few clips to tell" if found["flag_from"] > 1 else "none"
+        areas = ("n/a" if part["auc"] is None else f"{100 * part['auc']:.1f}" for part in parts)
+        table.add_row(cue.replace("_", " "), *areas, verdict, style="bold red" if found["flagged"] else None)
+    return table

@@ -1,0 +1,3 @@
+_target_: avforensics.datasets.speech.Lrs2
+root: ???
+pretrain: true

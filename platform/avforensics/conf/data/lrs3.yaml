@@ -1,0 +1,3 @@
+_target_: avforensics.datasets.speech.Lrs3
+root: ???
+pretrain: true
