@@ -94,7 +94,7 @@ def render(findings: dict[str, Any], folder: str | None = None) -> None:
     ):
         console.print(f"{title}: {len(findings[key]):,}")
         for row in findings[key][:N_EXAMPLES]:
-            console.print("  " + example.format(**row))
+            console.print("  " + example.format(**row), soft_wrap=True)
     if findings["n_without_identity"]:
         console.print(
             f"{findings['n_without_identity']:,} clips name no identity, so a leak there cannot be seen"

@@ -2,6 +2,7 @@
 
 import io
 import json
+import stat
 import zipfile
 
 import numpy as np
@@ -36,8 +37,7 @@ def conform(table: pl.DataFrame) -> pl.DataFrame:
     _refuse(table, ~table["id"].is_first_distinct(), "is predicted twice")
     proposals = Ragged.of(table["segments"])
     if not np.isfinite(proposals.rows).all():
-        bad = proposals.clips()[~np.isfinite(proposals.rows).all(axis=1)]
-        raise InputError(f"{table['id'][int(bad[0])]} has a proposal that is not finite")
+        _refuse_proposals(table, proposals, ~np.isfinite(proposals.rows).all(axis=1), "is not finite")
     _refuse(table, ~table["score"].is_finite().fill_null(False), "has a score that is not a finite number")
     return table.with_columns(proposals.to_series("segments"))
 
@@ -47,9 +47,14 @@ def write(table: pl.DataFrame, folder: str) -> None:
     table = conform(table).sort("id")
     _refuse(table, ~table["score"].is_between(0, 1), "has a score outside [0, 1]")
     _refuse(table, table["id"].str.contains(r"[\r\n]"), "has a line break in its name")
-    ordered = Ragged.of(table["segments"]).by_confidence().to_series("s")
-    segments = ordered.to_frame().select(
-        pl.when(pl.col("s").list.len() > 0).then("s").otherwise(pl.lit(NOTHING_FOUND, SCHEMA["segments"]))
+    proposals = Ragged.of(table["segments"]).by_confidence()
+    _refuse_proposals(table, proposals, proposals.rows[:, 2] < proposals.rows[:, 1], "ends before it starts")
+    segments = (
+        proposals.to_series("s")
+        .to_frame()
+        .select(
+            pl.when(pl.col("s").list.len() > 0).then("s").otherwise(pl.lit(NOTHING_FOUND, SCHEMA["segments"]))
+        )
     )
     lists = (line[len('{"s":') : -1] for line in segments.write_ndjson().splitlines())
     entries = (f"{json.dumps(name)}: {found}" for name, found in zip(table["id"], lists, strict=True))
@@ -62,8 +67,9 @@ def write(table: pl.DataFrame, folder: str) -> None:
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as submission:
         for name, text in files.items():
-            # A bare ZipInfo has a fixed date, so equal predictions give equal bytes.
-            submission.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED, compresslevel=1)
+            entry = zipfile.ZipInfo(name)  # its date is fixed, so equal predictions give equal bytes
+            entry.external_attr = (stat.S_IFREG | 0o644) << 16
+            submission.writestr(entry, text, zipfile.ZIP_DEFLATED, compresslevel=1)
     files[FAILURES_FILE] = (
         json.dumps(dict(table.select("id", "error").drop_nulls().iter_rows()), indent=1) + "\n"
     )
@@ -119,8 +125,9 @@ def _read_scores(uri: str) -> pl.DataFrame:
     table = cells.struct.unnest().with_columns(
         pl.col("score").str.replace(",", ".").cast(pl.Float64, strict=False), line=lines
     )
-    # A line that names a video is never a title, however bad its score.
-    is_row = table["score"].is_not_null() | lines.str.contains(rf'\.\w{{2,4}}"?\s*({separator}|$)')
+    # Names have a suffix and titles do not, so a bad score on the first video is not taken for a title.
+    names_a_video = lines.str.contains(rf'\.[a-zA-Z3]\w{{1,3}}"?\s*{separator}')
+    is_row = names_a_video if names_a_video.any() else table["score"].is_not_null()
     table = table.filter(is_row.cum_sum() > 0)
     if table.is_empty():
         raise InputError("holds no line of the form name;score")
@@ -129,6 +136,11 @@ def _read_scores(uri: str) -> pl.DataFrame:
         raise InputError(f"expected name;score with a finite score, not {line[:100]!r}")
     _refuse(table, ~table["id"].is_first_distinct(), "is listed twice")
     return table.drop("line")
+
+
+def _refuse_proposals(table: pl.DataFrame, proposals: Ragged, bad: np.ndarray | np.bool, fault: str) -> None:
+    if bad.any():
+        raise InputError(f"{table['id'][int(proposals.clips()[bad.argmax()])]} has a proposal that {fault}")
 
 
 def _refuse(table: pl.DataFrame, bad: pl.Series, fault: str) -> None:

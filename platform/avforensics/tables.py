@@ -15,6 +15,7 @@ SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 20
 JSON_CHUNK_BYTES = 1 << 22
 NULLS = ["", "-", "na", "n/a", "#n/a", "nan", "none", "null"]
+UNNAMED = "unnamed"
 NESTED = pl.List(pl.List(pl.Float64))
 
 
@@ -65,7 +66,7 @@ def read(uri: str, columns: Collection[str], nested: Collection[str] = ()) -> pl
         )
         table = _without_empty_columns(table)
         if table.is_empty():
-            raise InputError(f"no rows with any of the columns {', '.join(columns)}")
+            raise InputError("holds no rows, or none of the expected columns")
         return table.filter(pl.any_horizontal(pl.all().is_not_null()))
 
 
@@ -129,13 +130,19 @@ def parse_json(data: bytes, first_line: int = 1, **options: Any) -> Any:
 
 
 def _header(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().strip('"').strip().lower())
+    name = re.sub(r"[\s-]+", "_", name.strip().strip('"').strip().lower())
+    return UNNAMED if re.fullmatch(r"|unnamed:_\d+", name) else name  # the latter is how pandas saves it
 
 
 def _select(table: pl.DataFrame, wanted: Collection[str]) -> pl.DataFrame:
-    return table.select(
-        column.alias(_header(column.name)) for column in table if _header(column.name) in wanted
-    )
+    found: dict[str, pl.Series] = {}
+    for column in table:
+        name = _header(column.name.partition("_duplicated_")[0])
+        if name in found and name != UNNAMED:
+            raise InputError(f"the column '{name}' appears twice")
+        if name in wanted and (name not in found or column.is_not_null().any()):
+            found[name] = column
+    return pl.DataFrame(found)
 
 
 def _without_empty_columns(table: pl.DataFrame) -> pl.DataFrame:
@@ -159,23 +166,20 @@ def _decode_nested(column: pl.Series) -> pl.Series:
 
 def _read_csv(text: str, wanted: Collection[str]) -> pl.DataFrame:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
+    known = [name for name in wanted if name != UNNAMED]
     # The header is the first line that names the most columns: titles may stand above it.
     candidates = [
-        (sum(_header(cell) in wanted for cell in line.split(separator) if cell), number, separator)
+        (sum(_header(cell) in known for cell in line.split(separator)), number, separator)
         for number, line in enumerate(text[: 1 << 16].split("\n")[:MAX_TITLE_LINES])
         for separator in SEPARATORS
     ]
     n_known, skipped, separator = max(candidates, key=lambda candidate: candidate[0])
     if not n_known:
-        raise InputError(f"no header line that names any of {', '.join(filter(None, wanted))}")
+        raise InputError(f"no header line that names any of {', '.join(known)}")
     try:
         table = pl.read_csv(text.encode(), separator=separator, skip_lines=skipped, infer_schema=False)
     except pl.exceptions.ComputeError as error:
         raise InputError(f"a row does not fit the header; quote any cell that holds {separator!r}") from error
-    if twice := [
-        name for name in table.columns if name.partition("_duplicated_")[0] in {*wanted} - {name, ""}
-    ]:
-        raise InputError(f"the column '{twice[0].partition('_duplicated_')[0]}' appears twice")
     return _select(table, wanted)
 
 

@@ -10,6 +10,7 @@ from avforensics.errors import InputError
 
 COLUMNS = ("file", "split", "original", "modify_type", "video_frames", "audio_frames")
 SEGMENTS = "fake_segments"
+UNLABELLED = ("test", "testA", "testB")
 SPEAKER = r"^(?:(?:vox_celeb_2|lrs3|silent_videos)/)?([^/]+)/"
 
 
@@ -21,21 +22,30 @@ class AvDeepfake1M:
     test: str = "test"  # test, testA or testB, which have no labels; or val, and dev is cut out of train
 
     def manifest(self) -> pl.DataFrame:
-        if self.test not in ("test", "testA", "testB", "val"):
+        if self.test not in (*UNLABELLED, "val"):
             raise InputError(f"data.test must be test, testA, testB or val, not '{self.test}'")
         lists = {"train": "train_metadata.json", "val": "val_metadata.json"}
         lists.setdefault(self.test, f"{self.test}_files.txt")
         root = str(self.root)
         find_file(root, *lists.values())
         uris = {part: storage.join(root, name) for part, name in lists.items()}
+        if not storage.exists(uris[self.test]):
+            self._refuse_other_test_part()
         table = pl.concat(self._part(part, uri) for part, uri in uris.items() if storage.exists(uri))
         # A name is unique only within its part. The held-out one keeps it, since submissions use it.
         held_out = table.filter(pl.col("split") != "train")["id"].implode()
         clashes = (pl.col("split") == "train") & pl.col("id").is_in(held_out)
         return table.with_columns(id=pl.when(clashes).then("train/" + pl.col("id")).otherwise("id"))
 
+    def _refuse_other_test_part(self) -> None:
+        for part in UNLABELLED:
+            if storage.exists(storage.join(str(self.root), f"{part}_files.txt")):
+                raise InputError(
+                    f"{self.root}: has {part}_files.txt but no {self.test} part; set data.test={part}"
+                )
+
     def _part(self, part: str, uri: str) -> pl.DataFrame:
-        labelled = part in ("train", "val")
+        labelled = part not in UNLABELLED
         records = (
             tables.read(uri, COLUMNS, [SEGMENTS]) if labelled else tables.read_lines(uri).to_frame("file")
         )

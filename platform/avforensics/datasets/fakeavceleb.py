@@ -7,7 +7,7 @@ import polars as pl
 from avforensics import tables
 from avforensics.datasets.manifest import conform, file_names, find_file, paths_under
 
-COLUMNS = ("source", "method", "type", "filename", "path", "")
+COLUMNS = ("source", "method", "type", "filename", "path", tables.UNNAMED)
 MODALITIES = {
     "realvideo_realaudio": "real",
     "realvideo_fakeaudio": "audio",
@@ -43,8 +43,9 @@ class FakeAvCeleb:
 
 
 def from_records(records: pl.DataFrame, root: str) -> pl.DataFrame:
-    if "filename" not in records.columns and {"path", ""} <= set(records.columns):
-        records = records.rename({"path": "filename", "": "path"})  # some copies' header is one name short
+    if "filename" not in records.columns and {"path", tables.UNNAMED} <= set(records.columns):
+        # Some copies' header is one name short.
+        records = records.rename({"path": "filename", tables.UNNAMED: "path"})
     tables.require(records, "source", "method", "type", "filename", "path")
     modality = tables.choices(records["type"], MODALITIES, pl.String)
     category = (modality + " " + records["method"].str.to_lowercase()).replace_strict(

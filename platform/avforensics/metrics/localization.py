@@ -101,7 +101,8 @@ def _overlaps(
         true_start, true_end = truth.rows.take(segment, axis=0).T
         with np.errstate(all="ignore"):  # two empty segments give NaN, which passes nothing
             shared = np.minimum(end, true_end) - np.maximum(start, true_start)
-            iou = shared / ((end - start) + (true_end - true_start) - shared)
+            # The union as a hull: a sum of lengths rounds differently from the official figure.
+            iou = shared / (np.maximum(end, true_end) - np.minimum(start, true_start))
         keep = np.flatnonzero((iou > lowest) & (shared > 0))
         yield segment[keep], proposal[keep], iou[keep]
 
