@@ -40,16 +40,23 @@ def run(
     inputs: Sequence[Tensor | None],
     outputs: Sequence[Tensor],
     settings: Sequence[Number],
+    kernel_limit: str | None = None,
 ) -> None:
-    """Fill `outputs` with the results of `op`."""
+    """Fill `outputs` with the results of `op`. `kernel_limit` says why its kernel cannot, if it cannot."""
     given = [tensor for tensor in inputs if tensor is not None]
     if any(tensor.device != given[0].device for tensor in given):
         raise ValueError(f"{op}: the inputs are on different devices: {[str(t.device) for t in given]}")
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given):
         raise RuntimeError(f"{op} has no gradient: detach its inputs or call it under torch.no_grad()")
+    if given[0].dtype == torch.float64:
+        kernel_limit = "does not take float64"
     if backend is None:
-        backend = _forced or _default(given[0])
+        backend = _forced or (
+            "triton" if _HAS_TRITON and given[0].is_cuda and not kernel_limit else "reference"
+        )
     _check_name(backend)
+    if backend == "triton" and kernel_limit:
+        raise ValueError(f"{op}: backend 'triton' {kernel_limit}; use 'reference'")
     # Eager calls skip the custom op, whose first use imports the compiler and takes seconds.
     execute = _execute_opaquely if torch.compiler.is_compiling() else _execute
     execute(op, backend, list(inputs), list(outputs), list(settings))
@@ -60,17 +67,11 @@ def _check_name(backend: str) -> None:
         raise ValueError(f"unknown backend {backend!r}: choose 'reference' or 'triton'")
 
 
-def _default(first: Tensor) -> Backend:
-    return "triton" if _HAS_TRITON and first.is_cuda and first.dtype != torch.float64 else "reference"
-
-
 def _check_triton_can_run(op: str, first: Tensor) -> None:
     if not _HAS_TRITON:
         raise RuntimeError(f"{op}: backend 'triton' needs the triton package, which exists only for Linux")
     if not first.is_cuda and os.environ.get("TRITON_INTERPRET") != "1":
         raise RuntimeError(f"{op}: backend 'triton' needs CUDA tensors, or TRITON_INTERPRET=1 on the CPU")
-    if first.dtype == torch.float64:
-        raise TypeError(f"{op}: backend 'triton' computes in float32; use 'reference' for float64")
 
 
 def _execute(

@@ -10,6 +10,8 @@ from avforensics_kernels.checks import check_at_least, check_floats, check_integ
 from avforensics_kernels.proposals import Proposals
 
 MAX_BETA = 0.999
+# The kernel holds a whole graph in registers.
+MAX_KERNEL_NODES = 128
 
 
 def diffuse(
@@ -35,7 +37,8 @@ def diffuse(
     scores = scores.float()
     weights = scores.new_empty((len(betas), *scores.shape))
     settings = [float(value) for value in (same_class, other_class, *betas)]
-    run("diffuse", backend, (spans.float(), scores, classes, counts), [weights], settings)
+    limit = f"takes at most {MAX_KERNEL_NODES} proposals" if spans.shape[1] > MAX_KERNEL_NODES else None
+    run("diffuse", backend, (spans.float(), scores, classes, counts), [weights], settings, limit)
     return weights
 
 

@@ -8,12 +8,24 @@ SCORE_FLOOR = 1e-12
 MASS_FLOOR = 1e-35
 # On an infeasible target the column scales grow for ever. Past this size class 0 no longer shows in a
 # row's sum, so they can be shrunk together without changing the iterate.
-SCALE_CAP = 1e19
+SCALE_CAP = 2.0**63
 # Rounding must not make a target on the boundary count as infeasible.
 FEASIBLE_SLACK = 1 + 1e-6
 
+# The dual has no minimum where a class is to get no mass at all, so every class keeps this share.
+SHARE_FLOOR = 1e-8
+# Newton's first step changes no score by more than 2 to this power.
+FIRST_RADIUS = 20.0
+# Added to the Hessian's diagonal, relative to it and to the masses: the Hessian itself is singular.
+RIDGE = 2e-6
+MASS_RIDGE = 1e-9
+# The objective's rounding error, relative to its terms. A step that seems worse by less is accepted.
+OBJECTIVE_NOISE = 1e-6
+
 # A wavelet is zero where its squared distance in σ exceeds this; it would be under 1e-9 of its peak.
 WAVELET_REACH = 50.0
+# Divisors that are zero for empty spans or padding are raised to this.
+TINY = 1e-12
 
 
 def series_ratio(beta: float) -> float:

@@ -32,6 +32,7 @@ def ips(
     `scores` is [B, T, m+1], `attention` [B, T], `target` [B, m+1] (column 0 is ignored) and `lengths` [B].
     A clip stops once `residual`, the Frobenius norm of Q's last change, is under `tol`. The algorithm ends
     on a column step, so rows sum to 1 only at convergence, and never if the target is infeasible.
+    Scores under 1e-12 count as 1e-12, and NaN counts as zero. A clip with no attention has only its rows scaled.
     """
     return _project("ips", scores, attention, target, lengths, max_iters, tol, backend)
 
@@ -41,7 +42,7 @@ def kl_project(
     attention: Tensor,
     target: Tensor,
     lengths: Tensor | None = None,
-    max_iters: int = 60,
+    max_iters: int = 50,
     tol: float = 2e-6,
     backend: Backend | None = None,
 ) -> Projection:
@@ -49,7 +50,7 @@ def kl_project(
 
     Shapes are those of `ips`. Rows always sum to 1. A clip stops once `residual`, its largest constraint
     violation as a share of its mean attention, is under `tol`. An infeasible target is first scaled down to
-    the largest feasible one.
+    the largest feasible one, and `residual` refers to that.
     """
     return _project("kl_project", scores, attention, target, lengths, max_iters, tol, backend)
 

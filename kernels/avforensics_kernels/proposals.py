@@ -41,6 +41,8 @@ def propose(
     n_clips, n_frames, n_classes = curves.shape
     check_integers("lengths", lengths, n_clips)
     check_at_least("the number of thresholds", len(thresholds), 1)
+    if not all(abs(threshold) < 1e38 for threshold in thresholds):
+        raise ValueError(f"thresholds must be finite, not {list(thresholds)}")
     check_at_least("margin", margin, 0)
     check_at_least("max_proposals", max_proposals, 1)
     if n_frames > 2**24 or n_frames * n_classes * len(thresholds) >= 2**31:

@@ -7,7 +7,7 @@ than equation 3: 35 terms instead of 153 at β = 0.9.
 import torch
 from torch import Tensor
 
-from avforensics_kernels.numerics import series_ratio, series_terms
+from avforensics_kernels.numerics import TINY, series_ratio, series_terms
 from avforensics_kernels.reference.batches import in_use, parts, width_in_use
 from avforensics_kernels.reference.spans import iou_and_hull
 
@@ -33,7 +33,7 @@ def diffuse(
         nodes = part, slice(width_in_use(all_used[part]))
         used = all_used[nodes]
         edges = _edges(spans[nodes], classes[nodes], used, same_class, other_class)
-        transposed = edges.div_(edges.sum(1, keepdim=True).clamp_(min=1e-12))
+        transposed = edges.div_(edges.sum(1, keepdim=True).clamp_(min=TINY))
         terms = [scores[nodes].where(used, 0)[:, None]]
         for k in range(n_terms):
             moved = terms[-1] @ transposed

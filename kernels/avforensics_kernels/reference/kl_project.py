@@ -1,47 +1,83 @@
-"""Equation 1 through its dual: minimise mean_t log Σ_c S exp(λ_c A_t) - λ·q by damped Newton steps."""
+"""Equation 1 through its dual, in base 2: Q[t, c] ∝ S[t, c] 2^(λ[c] A[t]).
 
+λ minimises the convex Σ_t log2 Σ_c S 2^(λ A) / ΣA - λ·share, whose gradient is mass - share: each class's
+part of the attention, as it is and as it should be. Newton's method is applied to log mass = log share,
+which is nearly linear in λ even where class 0 is almost used up. A trust region guards it.
+"""
+
+import math
 from functools import partial
 
 import torch
 from torch import Tensor
 
+from avforensics_kernels import numerics
+from avforensics_kernels.numerics import MASS_FLOOR, SHARE_FLOOR, TINY
 from avforensics_kernels.reference.batches import none_left
 from avforensics_kernels.reference.problem import project
 
+_total = partial(torch.sum, dim=1, keepdim=True)
 
-def _newton(
+
+def _solve(
     S: Tensor, A: Tensor, q: Tensor, used: Tensor, max_iters: int, tol: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    dtype = S.dtype
-    log_S, A, q = S.double().log(), A.double(), q.double()
-    total = A.sum(2, keepdim=True).clamp(min=1e-30)
-    share = q * used.sum(2, keepdim=True) / total
-    share = share / share.sum(1, keepdim=True).clamp(min=1)
-    share[:, 0] = 1 - share.sum(1)
-    dual, best, step = torch.zeros_like(q), torch.zeros_like(q), torch.zeros_like(q)
-    lowest = torch.full_like(total, torch.inf)
-    damping = torch.full_like(total, 0.1)
-    iterations = S.new_zeros(len(S), dtype=torch.int32)
-    active = S.new_ones(len(S), dtype=torch.bool)
-    for _ in range(max_iters):
-        logits = log_S + dual * A
-        Q = logits.softmax(1)
-        value = (logits.logsumexp(1, keepdim=True) * used).sum(2, keepdim=True) / total
-        value -= (dual * share).sum(1, keepdim=True)
-        gradient = (A * Q).sum(2, keepdim=True) / total - share
-        residual = gradient.abs().amax((1, 2)) * (total[:, 0, 0] > 1e-30)
+    length, peak = used.sum(2), A.amax(2).clamp(min=MASS_FLOOR)
+    attended = peak > MASS_FLOOR
+    share = _shares(q[..., 0] * length, A.sum(2))
+    A = A / peak[..., None]
+    total = A.sum(2).clamp(min=1)
+
+    dual, accepted, step, residual = (torch.zeros_like(like) for like in (share, share, share, total))
+    lowest, radius = torch.full_like(total, math.inf), torch.full_like(total, numerics.FIRST_RADIUS)
+    active, iterations = torch.ones_like(attended), torch.zeros_like(total, dtype=torch.int32)
+    for iteration in range(1, max_iters + 1):
+        # The largest λ is 0, so nothing overflows. The clamp avoids subnormal numbers, slow on the CPU.
+        Q = (dual[..., None] * math.log(2) * A).clamp_(min=-58).exp_().mul_(S)
+        row_sums = _total(Q)
+        weighted = Q.div_(row_sums).clamp_(min=1e-18) * A
+        mass = weighted.sum(2) / total
+        residual = (share - mass).abs().amax(1, keepdim=True) * attended
         iterations += active
         active &= residual >= tol
-        if none_left(active):
+        if iteration == max_iters or none_left(active):
             break
-        better = value <= lowest
-        damping = torch.where(better, damping / 3, damping * 4)
-        hessian = (torch.diag_embed((A * A * Q).sum(2)) - (A * Q) @ (A * Q).mT) / total
-        hessian.diagonal(dim1=1, dim2=2).add_(damping[:, 0] * residual[:, None] + 1e-12)
-        step = torch.where(better, torch.linalg.solve_ex(hessian, -gradient)[0], step / 4)
-        best, lowest = torch.where(better, dual, best), torch.where(better, value, lowest)
-        dual = torch.where(active[:, None, None], best + step, dual)
-    return (Q * used).to(dtype), iterations, residual
+
+        log_sum, linear = row_sums.log2_().mul_(used).sum(2) / total, _total(dual * share)
+        noise = numerics.OBJECTIVE_NOISE * (length / total + log_sum.abs() + linear.abs())
+        better = log_sum - linear <= lowest + noise
+        size = step.amax(1, keepdim=True) - step.amin(1, keepdim=True)
+        radius = torch.where(better, torch.maximum(radius, 3 * size), size / 2)
+        fresh = _direction(weighted @ weighted.mT / total[..., None], mass.clamp(min=TINY), share)
+        fresh -= fresh.amax(1, keepdim=True)
+        fresh *= radius / torch.maximum(radius, -fresh.amin(1, keepdim=True)).clamp(min=TINY)
+        step = torch.where(better, fresh, 0.3 * step)
+        accepted, lowest = dual.where(better, accepted), (log_sum - linear).where(better, lowest)
+        moved = accepted + step
+        dual = torch.where(active, moved - moved.amax(1, keepdim=True), dual)
+    return Q.mul_(used), iterations[:, 0], residual[:, 0]
 
 
-kl_project = partial(project, _newton)
+def _shares(wanted: Tensor, available: Tensor) -> Tensor:
+    """Each class's part of the attention. Class 0 takes what the others leave."""
+    share = wanted / torch.maximum(_total(wanted), available).clamp(min=MASS_FLOOR)
+    share[:, 0] = 1 - share.sum(1)
+    share = share.clamp(min=SHARE_FLOOR)
+    return share / _total(share)
+
+
+def _direction(products: Tensor, mass: Tensor, share: Tensor) -> Tensor:
+    """Newton's step, or that of plain iterative scaling where Newton's would go uphill.
+
+    The Hessian is the Laplacian of `products`. Built from the entries off the diagonal, it loses no digits.
+    """
+    hessian = -products
+    diagonal = hessian.diagonal(dim1=1, dim2=2).zero_()
+    diagonal.copy_(numerics.MASS_RIDGE * mass - (1 + numerics.RIDGE) * hessian.sum(2))
+    gap = (share / mass).log2()
+    newton = torch.linalg.solve_ex(hessian, mass * (gap - _total(mass * gap)))[0]
+    newton -= _total(newton * share)
+    return torch.where(_total(newton * (share - mass)) > 0, newton, gap)
+
+
+kl_project = partial(project, _solve)

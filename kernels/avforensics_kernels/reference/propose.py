@@ -67,11 +67,11 @@ def _contrast(
 ) -> Tensor:
     """Outer-inner contrast. An hour of frames is too long for running sums in float32."""
     sums = F.pad(values, (1, 0)).cumsum(1, dtype=torch.float64)
-    reach = ((end - start).float() * margin).ceil().long()
+    reach = ((end - start).float() * margin).ceil().clamp(max=values.shape[1]).long()
     left, right = (start - reach).clamp(min=0), torch.minimum(end + reach, length)
     inner = sums[row, end] - sums[row, start]
     outer = sums[row, right] - sums[row, left] - inner
-    return (inner / (end - start) - outer / (right - end + start - left).clamp(min=1)).float()
+    return inner.float() / (end - start) - outer.float() / (right - end + start - left).clamp(min=1)
 
 
 def _best_first(clip: Tensor, score: Tensor) -> Tensor:
