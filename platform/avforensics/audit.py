@@ -16,6 +16,7 @@ from avforensics.media.container import open_source
 from avforensics.media.decode import iter_chunks, probe
 from avforensics.media.silence import edge_silence
 from avforensics.metrics import auc
+from avforensics.tables import printable
 from avforensics.timeline import FPS, SAMPLE_RATE, SAMPLES_PER_FRAME, to_seconds
 
 MEASUREMENTS = pl.Schema(
@@ -94,7 +95,7 @@ def render(findings: dict[str, Any], folder: str | None = None) -> None:
     ):
         console.print(f"{title}: {len(findings[key]):,}")
         for row in findings[key][:N_EXAMPLES]:
-            console.print("  " + example.format(**row), soft_wrap=True)
+            console.print("  " + printable(example.format(**row)), soft_wrap=True)
     if findings["n_without_identity"]:
         console.print(
             f"{findings['n_without_identity']:,} clips name no identity, so a leak there cannot be seen"

@@ -7,6 +7,8 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
+ROWS_PER_BLOCK = 1 << 16  # keeps temporaries in the processor's cache
+
 
 class Ragged(NamedTuple):
     """Every clip's rows in one array."""
@@ -36,8 +38,17 @@ class Ragged(NamedTuple):
         confidence, clips = self.rows[:, 0], self.clips()
         if not ((confidence[1:] > confidence[:-1]) & (clips[1:] == clips[:-1])).any():
             return self
-        order = descending(confidence)
-        return Ragged(self.rows.take(order[stable_order(clips[order])], axis=0), self.sizes)
+        rows, starts = np.empty_like(self.rows), self.starts()
+        for block in blocks(self.sizes):
+            part = slice(starts[block[0]], starts[block[-1]] + self.sizes[block[-1]])
+            order = descending(confidence[part])
+            rows[part] = self.rows[part].take(order[stable_order(clips[part][order])], axis=0)
+        return Ragged(rows, self.sizes)
+
+
+def blocks(sizes: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+    """Consecutive indices in groups whose sizes add up to about `ROWS_PER_BLOCK`."""
+    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(sizes.cumsum() // ROWS_PER_BLOCK)) + 1)
 
 
 def descending(confidence: NDArray[np.float32]) -> NDArray[np.int64]:

@@ -94,7 +94,7 @@ def refuse(column: pl.Series, bad: pl.Series, expected: str) -> None:
 def choices(column: pl.Series, meanings: Mapping[str, object], dtype: type[pl.DataType]) -> pl.Series:
     """Look cells up in `meanings`, whatever their letter case, with hyphens read as underscores."""
     text = column.cast(pl.String)
-    words = {cell: cell.lower().replace("-", "_") for cell in text.drop_nulls().unique()}
+    words = {cell: _word(cell) for cell in text.drop_nulls().unique()}
     unknown = [cell for cell, word in words.items() if word not in meanings and cell.lower() not in NULLS]
     refuse(column, text.is_in(unknown), f"one of {', '.join(meanings)}")
     found = {cell: meanings[word] for cell, word in words.items() if word in meanings}
@@ -119,14 +119,27 @@ def blank_to_null(column: pl.Series) -> pl.Series:
     return text.set(text.str.to_lowercase().is_in(NULLS), None)
 
 
+def printable(text: str) -> str:
+    """A user's text with its control characters spelled out, so that no terminal obeys them."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
 def parse_json(data: bytes, first_line: int = 1, **options: Any) -> Any:
     """The standard parser is slow, but it names the place of a fault."""
     try:
         return json.loads(data.decode("utf-8-sig"), **options)
     except json.JSONDecodeError as error:
-        raise InputError(f"not valid JSON at line {first_line + error.lineno - 1}: {error.msg}") from error
+        line, near = first_line + error.lineno - 1, error.doc[max(error.pos - 30, 0) : error.pos + 10]
+        raise InputError(f"not valid JSON at line {line}, near {near!r}: {error.msg}") from error
     except RecursionError as error:
         raise InputError("the JSON is nested too deeply") from error
+
+
+def _word(cell: str) -> str:
+    try:
+        return f"{float(cell):g}"  # 1.0 and 1E+00 are 1
+    except ValueError:
+        return cell.lower().replace("-", "_")
 
 
 def _header(name: str) -> str:
@@ -198,9 +211,22 @@ def _read_json(data: bytes, columns: Collection[str], nested: Collection[str]) -
         cut = boundary.search(data, start + JSON_CHUNK_BYTES)
         chunk = b"[" + (data[start : cut.start()] + b"}]" if cut else data[start:])
         try:
-            parts.append(_without_empty_columns(pl.read_json(chunk, schema=schema)))
+            part = pl.read_json(chunk, schema=schema)
         except pl.exceptions.PolarsError:
-            parse_json(chunk, data.count(b"\n", 0, start) + 1)
-            raise
+            # Python writes NaN for a missing value, though JSON has no such word.
+            records = parse_json(chunk, data.count(b"\n", 0, start) + 1, parse_constant=lambda _: None)
+            part = _from_records(records, schema)
+        parts.append(_without_empty_columns(part))
         start = cut.end() if cut else len(data)
     return _select(pl.concat(parts, how="diagonal"), spelling)
+
+
+def _from_records(records: list[Any], schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    try:
+        return pl.read_json(json.dumps(records).encode(), schema=schema)
+    except pl.exceptions.PolarsError:
+        if len(records) == 1:
+            found = json.dumps(records[0], ensure_ascii=False)[:200]
+            raise InputError(f"expected a record whose times are lists of numbers, not {found}") from None
+    middle = len(records) // 2  # halve until the record at fault stands alone
+    return pl.concat([_from_records(records[:middle], schema), _from_records(records[middle:], schema)])

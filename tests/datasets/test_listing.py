@@ -40,6 +40,7 @@ def test_parquet_and_json_give_the_same(tmp_path):
     clean.write_parquet(tmp_path / "manifest.parquet")
     assert Listing(str(tmp_path)).manifest().equals(clean)
     assert read(tmp_path, "\ufeff" + clean.rename(str.title).write_json(), "clips.json").equals(clean)
+    assert read(tmp_path, clean.write_json().replace("null", "NaN"), "clips.json").equals(clean)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +58,7 @@ def test_parquet_and_json_give_the_same(tmp_path):
         ("a.csv", "path;segments\na.mp4;1.2-1.6\n", "expected a list such as"),
         ("a.csv", "path;segments\na.mp4;[[1,2,1,6]]\n", "pairs"),
         ("a.json", '{"path": "a.mp4"}', "expected a JSON list"),
+        ("a.json", '[{"path": "a"}, {"path": "b", "segments": [["1", 2]]}]', 'numbers, not {"path": "b"'),
         ("a.parquet", CLEAN, "parquet"),
     ],
 )

@@ -60,10 +60,11 @@ def test_splits_are_checked(run):
         run({"dev/real.mp4": MISS}, split="test")
 
 
-def test_the_table_shows_a_users_text_as_typed(run):
-    manifest = 'path,label,segments,category\na.mp4,0,,\nb.mp4,1,"[[1, 2]]",[/bold] :smile:\n'
+def test_the_table_shows_a_users_text_as_typed(run, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    manifest = 'path,label,segments,category\na.mp4,0,,\nb.mp4,1,"[[1, 2]]",[/bold] :smile:\x1b\n'
     out, _ = run({"a.mp4": MISS, "b.mp4": HIT}, manifest, json=False, bootstrap=20, protocol="lavdf")
-    assert all(text in out for text in ("[/bold] :smile:", "AR@100", "100.00 to 100.00"))
+    assert all(text in out for text in (r"[/bold] :smile:\x1b", "AR@100", "100.00 to 100.00"))
 
 
 def test_evaluating_and_auditing_need_neither_torch_nor_ray():

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from avforensics import metrics, predictions
+from avforensics import metrics, predictions, ragged
 from avforensics.datasets.manifest import SCHEMA
 from avforensics.metrics import localization
 from avforensics.ragged import Ragged
@@ -82,7 +82,7 @@ def test_equals_the_official_evaluator(tmp_path, protocol, seed):
 
 @pytest.mark.parametrize("seed", range(1, 4))
 def test_equals_plain_loops_across_blocks(monkeypatch, seed):
-    monkeypatch.setattr(localization, "PAIRS_PER_BLOCK", 16)
+    monkeypatch.setattr(ragged, "ROWS_PER_BLOCK", 16)
     proposals, truth = random_case(seed, n_videos=30)
     ours, ious = score(proposals, truth), metrics.PROTOCOLS["weak"].ar_ious
     assert ours["ap"] == pytest.approx({str(at): plain_ap(proposals, truth, at) for at in ious})
@@ -106,7 +106,8 @@ def test_an_iou_at_the_threshold_is_no_match():
     assert (result["ap"]["0.4"], result["ap"]["0.5"]) == (0.5, 0)
 
 
-def test_proposals_are_sorted_before_they_count():
+def test_proposals_are_sorted_before_they_count(monkeypatch):
+    monkeypatch.setattr(ragged, "ROWS_PER_BLOCK", 16)
     proposals, truth = random_case(1)
     rng = np.random.default_rng(0)
     ordered = [sorted(([rng.normal(), *span] for _, *span in found), reverse=True) for found in proposals]

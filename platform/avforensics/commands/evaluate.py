@@ -82,12 +82,15 @@ def _breakdown(heading: str, groups: dict[str, Any]) -> Table:
     keys = [key for key in HEADLINES if any(group.get(key) is not None for group in groups.values())]
     table = _table(heading, "Fakes", *(HEADLINES[key] for key in keys))
     for name, group in groups.items():
-        table.add_row(name, str(group.get("n_fake", "")), *(_percent(group.get(key)) for key in keys))
+        table.add_row(
+            tables.printable(name), str(group.get("n_fake", "")), *(_percent(group.get(key)) for key in keys)
+        )
     return table
 
 
 def _table(*headings: str) -> Table:
     table = Table(*headings)
+    table.columns[0].overflow = "fold"
     for column in table.columns[1:]:
         column.justify = "right"
     return table
@@ -127,4 +130,4 @@ def _pair(
 
 
 def _note(text: str) -> None:
-    print(f"note: {text}", file=sys.stderr)
+    print(f"note: {tables.printable(text)}", file=sys.stderr)

@@ -32,8 +32,8 @@ SPLIT_NAMES = {
     **dict.fromkeys(["test", "testing", "testa", "testb"], "test"),
 }
 LABELS = {
-    **dict.fromkeys(["0", "0.0", "real", "false", "no"], 0),
-    **dict.fromkeys(["1", "1.0", "fake", "forged", "true", "yes"], 1),
+    **dict.fromkeys(["0", "real", "false", "no"], 0),
+    **dict.fromkeys(["1", "fake", "forged", "true", "yes"], 1),
 }
 MODALITIES = {
     "real": "real",
@@ -77,6 +77,8 @@ def conform(table: pl.DataFrame) -> pl.DataFrame:
         "declared_samples": tables.counts(given["declared_samples"]),
     }
     table = _fill_labels(pl.DataFrame(given).cast(SCHEMA))
+    if table["split"].is_not_null().any():
+        tables.refuse(table["split"], table["split"].is_null(), "a split for every clip, or for none")
     # Hashes take a fraction of the memory that a table of a million names does.
     if table["id"].hash().n_unique() < len(table):
         tables.refuse(table["id"], ~table["id"].is_first_distinct(), "each clip once")

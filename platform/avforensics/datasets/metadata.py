@@ -21,6 +21,6 @@ def read(uri: str) -> pl.DataFrame:
             return lavdf.from_records(records, folder)
         if columns & {av_deepfake1m.SEGMENTS, "modify_type"}:
             return av_deepfake1m.from_records(records, folder)
-        if columns >= {"source", "method", "type"} and "label" not in columns:
+        if columns >= {"method", "type"} and "label" not in columns:
             return fakeavceleb.from_records(records, folder)
         return listing.from_records(records, folder)

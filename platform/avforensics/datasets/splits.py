@@ -5,7 +5,6 @@ import hashlib
 import numpy as np
 import polars as pl
 
-from avforensics import tables
 from avforensics.errors import InputError
 
 SHARES = {"train": 0.7, "dev": 0.15, "test": 0.15}
@@ -17,7 +16,6 @@ def complete(manifest: pl.DataFrame, seed: int = 0) -> pl.DataFrame:
     given = manifest["split"]
     if given.null_count() == len(given):
         return manifest.with_columns(split=_deal(manifest, SHARES, seed))
-    tables.refuse(given, given.is_null(), "a split for every clip, or for none")
     in_train = given == "train"
     if (given == "dev").any() or not in_train.any():
         return manifest

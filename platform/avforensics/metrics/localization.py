@@ -9,9 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from avforensics.ragged import Ragged, descending, stable_order
-
-PAIRS_PER_BLOCK = 1 << 16  # keeps the IoU's temporaries in the processor's cache
+from avforensics.ragged import Ragged, blocks, descending, stable_order
 
 
 @dataclass(frozen=True)
@@ -38,8 +36,8 @@ class Matching:
         proposals = proposals.by_confidence()
         self.truth_clips, clips = truth.clips(), proposals.clips()
         lowest = min(*protocol.ap_ious, *protocol.ar_ious)
-        blocks = list(_overlaps(proposals, truth, np.float32(lowest)))
-        segment, proposal, iou = map(np.concatenate, zip(*blocks, strict=True))
+        pairs = list(_overlaps(proposals, truth, np.float32(lowest)))
+        segment, proposal, iou = map(np.concatenate, zip(*pairs, strict=True))
 
         order = descending(proposals.rows[:, 0])
         self.ranked_clips = clips[order]
@@ -92,8 +90,7 @@ def _overlaps(
     """Index of the true segment, index of the proposal, and IoU, for each pair above `lowest`, in order."""
     clips = truth.clips()
     sizes, first = proposals.sizes[clips], proposals.starts()[clips]
-    cuts = np.flatnonzero(np.diff(sizes.cumsum() // PAIRS_PER_BLOCK)) + 1
-    for block in np.split(np.arange(len(clips)), cuts):
+    for block in blocks(sizes):
         n = sizes[block]
         segment = np.repeat(block, n)
         proposal = np.repeat(first[block] - (n.cumsum() - n), n) + np.arange(len(segment))
