@@ -20,7 +20,7 @@ AUDIO_BIT_RATE = 48_000
 
 
 def write_clip(path: str | os.PathLike[str], clip: Clip, crf: int = 20, preset: str = "veryfast") -> None:
-    """Write atomically. The same clip gives the same bytes, and the decoder finds every sample in its place."""
+    """Write atomically. The same clip gives the same bytes, and decodes with its audio in place."""
     if clip.n_frames == 0:
         raise ValueError("a clip with no frames cannot be written")
     file = io.BytesIO()  # the muxer seeks, which a remote file does not allow
