@@ -6,7 +6,11 @@ import polars as pl
 import pytest
 
 from avforensics import audit
+from avforensics.datasets.demo import Demo
 from avforensics.datasets.manifest import conform
+from avforensics.media import encode
+from avforensics.media.clip import Clip, View
+from avforensics.media.decode import read_clip
 
 
 def write_clip(path, seed=0, n_frames=20, leading_s=0.0, trailing_s=0.0):
@@ -27,6 +31,12 @@ def write_clip(path, seed=0, n_frames=20, leading_s=0.0, trailing_s=0.0):
         frame.sample_rate = 16000
         file.mux([*sound.encode(frame), *sound.encode(None), *video.encode(None)])
     return str(path)
+
+
+@pytest.fixture(scope="module")
+def demo_clips(tmp_path_factory):
+    manifest = Demo(str(tmp_path_factory.mktemp("demo")), n_clips=24).manifest()
+    return [(read_clip(path, View(16, 16)), label) for path, label in manifest.select("path", "label").rows()]
 
 
 def run(**columns):
@@ -57,6 +67,16 @@ def test_silence_at_an_edge_of_the_fakes_is_reported(tmp_path, capsys, edge):
     audit.render(findings, str(tmp_path))
     assert "SHORTCUT: higher in fakes" in capsys.readouterr().out
     assert json.loads((tmp_path / "audit.json").read_text()) == findings
+
+
+@pytest.mark.parametrize(("edge", "samples"), [("leading", slice(400)), ("trailing", slice(-400, None))])
+def test_silence_is_found_in_the_demo_clips_though_aac_blurs_it(tmp_path, demo_clips, edge, samples):
+    paths = [str(tmp_path / f"{index}.mp4") for index in range(len(demo_clips))]
+    for path, (clip, is_fake) in zip(paths, demo_clips, strict=True):
+        audio = clip.audio.copy()
+        audio[samples] *= 1 - is_fake
+        encode.write_clip(path, Clip(clip.frames, audio), preset="ultrafast")
+    assert flagged(run(path=paths, label=[is_fake for _, is_fake in demo_clips])) == [f"{edge}_silence"]
 
 
 def test_silence_is_measured_across_chunks(tmp_path):

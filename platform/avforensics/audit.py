@@ -26,21 +26,25 @@ MEASUREMENTS = pl.Schema(
         "audio_s": pl.Float64,  # the audio stream's own length
         "leading_silence_s": pl.Float64,
         "trailing_silence_s": pl.Float64,
+        "leading_dip_db": pl.Float64,
+        "trailing_dip_db": pl.Float64,
         "loudness_db": pl.Float64,
         "bits_per_s": pl.Float64,
         "codec": pl.String,
         "picture": pl.String,
     }
 )
+# A lossy codec fills short silence with faint noise, so an edge is measured in two ways.
 CUES = {
-    "leading_silence": "leading_silence_s",
-    "trailing_silence": "trailing_silence_s",
-    "duration": "duration_s",
-    "loudness": "loudness_db",
-    "bit_rate": "bits_per_s",
-    "codec": "codec",
-    "picture": "picture",
+    "leading_silence": ("leading_silence_s", "leading_dip_db"),
+    "trailing_silence": ("trailing_silence_s", "trailing_dip_db"),
+    "duration": ("duration_s",),
+    "loudness": ("loudness_db",),
+    "bit_rate": ("bits_per_s",),
+    "codec": ("codec",),
+    "picture": ("picture",),
 }
+EDGE_SAMPLES = 2 * SAMPLES_PER_FRAME
 MIN_SHORTCUT_AUC = 0.65
 MIN_STANDARD_ERRORS = 3
 LENGTH_TOLERANCE_S = 0.15  # AAC's priming and padding add up to 0.128 s at 16 kHz
@@ -69,7 +73,7 @@ def summarise(manifest: pl.DataFrame, measurements: pl.DataFrame) -> dict[str, A
         "n_without_identity": manifest["identity"].null_count(),
         "shared_identities": _shared_identities(manifest),
         "split_from_original": _split_from_original(manifest),
-        "shortcuts": {cue: _shortcut(read.drop_nulls("label"), column) for cue, column in CUES.items()},
+        "shortcuts": {cue: _shortcut(read.drop_nulls("label"), columns) for cue, columns in CUES.items()},
     }
 
 
@@ -108,12 +112,15 @@ def render(findings: dict[str, Any], folder: str | None = None) -> None:
 def _measure(path: str) -> dict[str, Any]:
     declared = probe(path)
     n_samples, leading, trailing, energy = 0, 0, 0, 0.0
+    head = tail = np.zeros(0, np.float32)
     for chunk in iter_chunks(path, View(8, 8, grey=True)):
+        head = head if n_samples else chunk.audio[:EDGE_SAMPLES]
+        tail = np.append(tail, chunk.audio[-EDGE_SAMPLES:])[-EDGE_SAMPLES:]
         first, last = edge_silence(chunk.audio)
         leading += first if leading == n_samples else 0
         trailing = trailing + last if last == len(chunk.audio) else last
         n_samples += len(chunk.audio)
-        energy += float(np.square(chunk.audio, dtype=np.float64).sum())
+        energy += _energy(chunk.audio)
     duration_s = float(to_seconds(n_samples // SAMPLES_PER_FRAME))
     sound = f"{declared.audio_codec} {declared.sample_rate} Hz x{declared.channels}"
     return {
@@ -121,11 +128,27 @@ def _measure(path: str) -> dict[str, Any]:
         "audio_s": _audio_length_s(path),
         "leading_silence_s": float(to_seconds(leading, SAMPLE_RATE)),
         "trailing_silence_s": float(to_seconds(trailing, SAMPLE_RATE)),
-        "loudness_db": 10 * math.log10(energy / n_samples + 1e-12),
+        "leading_dip_db": _dip_db(head),
+        "trailing_dip_db": _dip_db(tail[::-1]),
+        "loudness_db": _level_db(energy, n_samples),
         "bits_per_s": 8 * storage.info(path).size / duration_s,
         "codec": f"{declared.video_codec}, {sound if declared.audio_codec else 'no audio'}",
         "picture": f"{declared.width}x{declared.height}, {declared.fps or 0:.0f} fps",
     }
+
+
+def _energy(audio: np.ndarray) -> float:
+    return float(np.square(audio, dtype=np.float64).sum())
+
+
+def _level_db(energy: float, n_samples: int) -> float:
+    return 10 * math.log10(energy / max(n_samples, 1) + 1e-12)
+
+
+def _dip_db(edge: np.ndarray) -> float:
+    """How much quieter the outermost 20 ms are than the stretch from 40 to 80 ms."""
+    outer, inner = edge[: SAMPLES_PER_FRAME // 2], edge[SAMPLES_PER_FRAME:]
+    return _level_db(_energy(inner), len(inner)) - _level_db(_energy(outer), len(outer))
 
 
 def _audio_length_s(path: str) -> float:
@@ -158,15 +181,20 @@ def _split_from_original(manifest: pl.DataFrame) -> list[dict[str, Any]]:
     return pairs.filter(pl.col("split") != pl.col("original_split")).to_dicts()
 
 
-def _shortcut(clips: pl.DataFrame, column: str) -> dict[str, Any]:
+def _shortcut(clips: pl.DataFrame, columns: tuple[str, ...]) -> dict[str, Any]:
     """What one cue reaches alone: on all fakes, and on each modality's, since it may mark only one."""
-    overall = _separation(clips, column)
+    overall = _strongest(clips, columns)
     by_modality = {
-        name: _separation(clips.filter((pl.col("label") == 0) | (pl.col("modality") == name)), column)
+        name: _strongest(clips.filter((pl.col("label") == 0) | (pl.col("modality") == name)), columns)
         for name in clips.filter(label=1)["modality"].drop_nulls().unique().sort()
     }
     flagged = any(part["flagged"] for part in (overall, *by_modality.values()))
     return {**overall, "flagged": flagged, "by_modality": by_modality}
+
+
+def _strongest(clips: pl.DataFrame, columns: tuple[str, ...]) -> dict[str, Any]:
+    found = [{"measure": column, **_separation(clips, column)} for column in columns]
+    return max(found, key=lambda one: one["auc"] or 0)
 
 
 def _separation(clips: pl.DataFrame, column: str) -> dict[str, Any]:
