@@ -1,0 +1,2 @@
+_target_: avforensics.features.log_mel.LogMel
+pulses: true

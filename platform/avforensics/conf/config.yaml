@@ -1,0 +1,23 @@
+defaults:
+  - _self_
+  - data: demo
+  - profile: cpu
+  - visual: ${profile}
+  - audio: ${profile}
+  - method: gem_tfl
+  - study: null
+
+output: outputs/run
+cache: ${oc.env:AVFORENSICS_CACHE,'~/.cache/avforensics'}
+seed: 0
+subset: null
+split_seed: 0
+protocol: weak
+
+cluster:
+  address: null
+  workers: 1
+  cpus: null
+  gpus: null
+  retries: 3
+  checkpoint_every_s: 60

@@ -1,0 +1,5 @@
+_target_: avforensics.features.imported.Imported
+root: ???
+fps: null
+suffix: .npy
+array: features

@@ -1,0 +1,118 @@
+"""Hydra composes at the edge; what comes out is typed, frozen dataclasses."""
+
+import copy
+import dataclasses
+import difflib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import resources
+from typing import Any
+
+from hydra import compose as hydra_compose
+from hydra import initialize_config_module
+from hydra.errors import HydraException, MissingConfigException
+from hydra.utils import get_object
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from avforensics.errors import InputError
+
+Config = dict[str, Any]  # plain data with every interpolation resolved
+GROUPS = ("data", "method", "profile", "visual", "audio", "study")
+
+
+def compose(overrides: Sequence[str] = ()) -> Config:
+    """The defaults with `key=value` overrides, in Hydra's grammar."""
+    overrides = [_quoted(override) for override in overrides]
+    with initialize_config_module("avforensics.conf", version_base="1.3"):
+        try:
+            composed = hydra_compose("config", overrides)
+            if missing := sorted(OmegaConf.missing_keys(composed)):
+                raise InputError(f"{missing[0]} must be given: add {missing[0]}=...")
+            return OmegaConf.to_container(composed, resolve=True)  # type: ignore[return-value]
+        except (HydraException, OmegaConfBaseException) as error:
+            raise InputError(_explain(error, overrides)) from error
+
+
+def _quoted(override: str) -> str:
+    """Let a path hold spaces, accents and brackets, which Hydra's grammar would refuse."""
+    key, equals, value = override.partition("=")
+    if not equals and not key.startswith("~"):
+        raise InputError(f"expected key=value, not {override!r}")
+    is_path = re.search(r"(^|[.+])(root|output|cache|run|path|file)$", key)
+    if is_path and value != "null" and not value.startswith(("'", '"', "${")):
+        return f"""{key}='{value.replace("'", chr(92) + "'")}'"""
+    return override
+
+
+def _explain(error: Exception, overrides: Sequence[str]) -> str:
+    pairs = [override.partition("=")[::2] for override in overrides]
+    if isinstance(error, MissingConfigException):
+        for group, value in pairs:
+            if group in GROUPS and value not in (options := choices(group)):
+                return f"no {group} named {value!r}{nearest(value, options)}"
+    if match := re.search(r"Could not override '([^']+)'", str(error)):
+        chosen = [f"{group}={value}" for group, value in pairs if group in GROUPS]
+        known = list(_keys(OmegaConf.to_container(hydra_compose("config", chosen))))
+        return f"no setting named {match[1]!r}{nearest(match[1], known)}"
+    return (str(error).strip() or str(error.__cause__)).splitlines()[0]
+
+
+def choices(group: str) -> list[str]:
+    files = resources.files("avforensics.conf").joinpath(group).iterdir()
+    return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
+
+
+def nearest(name: str, known: Sequence[str]) -> str:
+    same_end = [key for key in known if key.endswith(f".{name}")]
+    close = same_end or difflib.get_close_matches(name, known, 1, 0.5)
+    return f"; did you mean {close[0]!r}?" if close else f"; there are: {', '.join(known[:20])}"
+
+
+def _keys(node: Any, prefix: str = "") -> Iterator[str]:
+    for key, value in node.items() if isinstance(node, dict) else ():
+        yield f"{prefix}{key}"
+        yield from _keys(value, f"{prefix}{key}.")
+
+
+def lookup(config: Config, key: str) -> Any:
+    node: Any = config
+    for part in key.split("."):
+        if not isinstance(node, dict) or part not in node:
+            raise InputError(f"no setting named {key!r}{nearest(key, list(_keys(config)))}")
+        node = node[part]
+    return node
+
+
+def vary(config: Config, changes: Mapping[str, Any]) -> Config:
+    """A copy with some dotted keys set."""
+    config = copy.deepcopy(config)
+    for key, value in changes.items():
+        lookup(config, key)
+        parent, _, leaf = key.rpartition(".")
+        (lookup(config, parent) if parent else config)[leaf] = value
+    return config
+
+
+def build(node: Config, where: str, kind: Any = None) -> Any:
+    """The dataclass that a node names with `_target_`, or else `kind`, with its fields checked.
+
+    Only dataclasses are built, so the config in a run from elsewhere cannot call a function.
+    """
+    from pydantic import TypeAdapter, ValidationError  # slow to import, and a mistyped option never needs it
+
+    fields = dict(node)
+    if target := fields.pop("_target_", None):
+        try:
+            kind = get_object(target)
+        except ImportError as error:
+            raise InputError(f"{where}: cannot import {target}: {error.__cause__ or error}") from error
+    if not (isinstance(kind, type) and dataclasses.is_dataclass(kind)):
+        raise InputError(f"{where}._target_ must name a dataclass, not {target!r}")
+    try:
+        return TypeAdapter(kind).validate_python(fields, extra="forbid")
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join([where, *map(str, fault["loc"])]).lstrip(".")
+        given = "" if fault["type"] == "missing" else f" (given: {fault['input']!r})"
+        raise InputError(f"{key}: {fault['msg'].lower()}{given}") from error

@@ -1,0 +1,56 @@
+"""What a long command shows while it works. All of it goes to standard error."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+LOG_EVERY_S = 20.0
+Update = Callable[[float, str], None]  # how much is done, and a note
+
+
+def console(stderr: bool = True) -> Console:
+    """Names of users' files are text, never markup."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def say(text: str) -> None:
+    console().print(text, soft_wrap=True)
+
+
+def size(n_bytes: float) -> str:
+    unit, scale = next(pair for pair in (("TB", 1e12), ("GB", 1e9), ("MB", 0)) if n_bytes >= pair[1])
+    return f"{n_bytes / (scale or 1e6):.1f} {unit}"
+
+
+@contextmanager
+def progress(title: str, total: float) -> Iterator[Update]:
+    """A bar on a terminal; in a log, a line now and then."""
+    began = logged = time.monotonic()
+    out = console()
+    columns = (
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+    )
+    with Progress(
+        TextColumn("{task.description}", markup=False),
+        *columns,
+        console=out,
+        transient=True,
+        disable=not out.is_terminal,
+    ) as bar:
+        task = bar.add_task(title, total=total, note="")
+
+        def update(done: float, note: str) -> None:
+            nonlocal logged
+            bar.update(task, completed=done, note=note)
+            if not out.is_terminal and time.monotonic() - logged >= LOG_EVERY_S:
+                logged = time.monotonic()
+                say(f"{title}: {done / total:.0%} {note}".rstrip())
+
+        yield update
+    say(f"{title}: done in {time.monotonic() - began:.0f} s")

@@ -1,0 +1,96 @@
+"""Ray Data as the rest of the engine uses it: tables in, work done near the CPUs, results streamed back."""
+
+import logging
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import ray.data
+
+from avforensics.console import progress
+from avforensics.engine.cluster import plain_errors
+from avforensics.engine.resources import Capacity
+from avforensics.features.clips import Clips
+from avforensics.features.extract import Sample
+from avforensics.training.batches import frame_bytes
+
+MAX_BLOCK_ROWS, BLOCK_BYTES, READERS = 128, 64 << 20, 8
+
+
+def dataset(table: pl.DataFrame, block_rows: int, name: str, ordered: bool = False) -> ray.data.Dataset:
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    oldest = pl.CompatLevel.oldest()
+    blocks = ray.data.from_arrow(
+        [part.to_arrow(compat_level=oldest) for part in table.iter_slices(block_rows)]
+    )
+    blocks.context.execution_options.preserve_order = ordered
+    blocks.set_name(name)
+    return blocks
+
+
+def block_rows_for(n_rows: int) -> int:
+    """Several blocks a CPU, so that all finish together, but few enough to make each task worth starting."""
+    return min(max(n_rows // (8 * max(Capacity.of_cluster().cpus, 1)), 4), MAX_BLOCK_ROWS)
+
+
+def results(blocks: ray.data.Dataset, title: str, n_rows: int) -> Iterator[pl.DataFrame]:
+    """The output of a data set that gives one row a clip, with progress."""
+    n_done = 0
+    with progress(title, n_rows) as update, plain_errors():
+        for block in blocks.iter_batches(batch_size=None, batch_format="pyarrow"):
+            n_done += len(block)
+            update(n_done, f"({n_done:,} of {n_rows:,})")
+            yield pl.DataFrame(block)
+
+
+def map_tasks(function: Callable[[Any], Any], jobs: Iterable[Any], title: str) -> Iterator[Any]:
+    """`map` over the cluster, in any order. The pickles are our own and never touch a disk."""
+    table = pl.DataFrame({"item": [ray.cloudpickle.dumps(job) for job in jobs]}, {"item": pl.Binary})
+
+    def work(block: pa.Table) -> pa.Table:
+        return pa.table(
+            {"item": [pickle.dumps(function(pickle.loads(job))) for job in block["item"].to_pylist()]}
+        )
+
+    blocks = dataset(table, block_rows_for(len(table)), title).map_batches(
+        work, batch_size=None, batch_format="pyarrow"
+    )
+    for block in results(blocks, title, len(table)):
+        yield from map(pickle.loads, block["item"])
+
+
+def stream(clips: Clips, cpus: int = 0) -> Iterator[Sample]:
+    """`Clips.read`, done by Ray Data tasks ahead of the consumer."""
+    if not len(clips):
+        return
+    first, sources = next(clips.take([0]).read()), clips.sources
+    clip_bytes = frame_bytes(first) * clips.table["n_frames"].to_numpy().mean()
+
+    def read_clips(block: pa.Table) -> pa.Table:
+        samples = list(Clips(pl.DataFrame(block), sources).read())
+        columns = {
+            name: pa.array([s.streams[name].tobytes() for s in samples], pa.large_binary())
+            for name in sources
+        }
+        return pa.table({**columns, "start_frame": block["start_frame"]})
+
+    blocks = dataset(clips.table, max(int(BLOCK_BYTES // clip_bytes), 1), "clips", ordered=True).map_batches(
+        read_clips,
+        batch_size=None,
+        batch_format="pyarrow",
+        num_cpus=cpus,
+        compute=ray.data.TaskPoolStrategy(size=READERS if cpus else 1),
+    )
+    with plain_errors():
+        for block in blocks.iter_batches(batch_size=None, batch_format="pyarrow"):
+            for row, start_frame in enumerate(block["start_frame"].to_pylist()):
+                streams = {
+                    name: np.frombuffer(block[name][row].as_buffer(), like.dtype).reshape(-1, *like.shape[1:])
+                    for name, like in first.streams.items()
+                }
+                yield Sample(streams, start_frame)

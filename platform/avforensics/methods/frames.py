@@ -1,0 +1,71 @@
+"""Masked operations along time, shared by the methods."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from avforensics.methods.base import Batch
+
+
+def along(mask: Tensor, like: Tensor) -> Tensor:
+    """A `[B, T]` mask shaped to multiply `[B, T, ...]`."""
+    return mask.reshape(*mask.shape, *[1] * (like.ndim - 2))
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """`[B, T, ...]` to `[B, 1, ...]`; zero where the mask is empty."""
+    weights = mask.to(values.dtype) / mask.sum(1, keepdim=True).clamp(min=1)
+    with torch.autocast(values.device.type, enabled=False):
+        mean = weights[:, None] @ values.reshape(*mask.shape, -1)
+    return mean.view(len(values), 1, *values.shape[2:])
+
+
+def sum_over_workers(values: Tensor) -> Tensor:
+    """The sum over all data-parallel workers, without gradient."""
+    total = values.detach().clone()
+    if torch.distributed.is_initialized():
+        torch.distributed.all_reduce(total)
+    return total
+
+
+def reach_of_runs(inside: Tensor) -> Tensor:
+    """`[B, T, 2]`: from a frame's centre back to the start of its run and on to the end; zero outside runs."""
+    frames = torch.arange(inside.shape[1], device=inside.device)
+    start = torch.where(inside, -1, frames).cummax(1).values + 1
+    end = torch.where(inside, inside.shape[1], frames).flip(1).cummin(1).values.flip(1)
+    return torch.stack([frames + 0.5 - start, end - frames - 0.5], 2) * inside[..., None]
+
+
+class TimeConv(nn.Conv1d):
+    """A convolution along the time of `[B, T, C]` that does not see padding."""
+
+    def __init__(self, n_in: int, n_out: int, radius: int = 1, stride: int = 1) -> None:
+        super().__init__(n_in, n_out, 2 * radius + 1, stride, radius)
+
+    def forward(self, values: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
+        return super().forward((values * mask[..., None]).transpose(1, 2)).transpose(1, 2)
+
+
+def windowed(
+    function: Callable[[Batch], dict[str, Tensor]], batch: Batch, window: int, context: int
+) -> dict[str, Tensor]:
+    """Run a per-frame function on windows of a long batch, so that its cost is linear in length.
+
+    Each frame comes from a window in which it has `context` frames on both sides, or the clip's end.
+    Windows start at the same frames whatever a clip is batched with.
+    """
+    if batch.n_frames <= window:
+        return function(batch)
+    stride = window - 2 * context
+    merged: dict[str, Tensor] = {}
+    for start in range(0, batch.n_frames - 2 * context, stride):
+        end = min(start + window, batch.n_frames)
+        first = context if start else 0
+        # A clip that the last window held to its end is finished.
+        unfinished = batch.lengths > (start + 2 * context if start else 0)
+        for name, values in function(batch.window(start, end)).items():
+            if name not in merged:
+                merged[name] = values.new_zeros(len(values), batch.n_frames, *values.shape[2:])
+            merged[name][unfinished, start + first : end] = values[unfinished, first:]
+    return merged

@@ -1,0 +1,122 @@
+"""Stems: from a stored stream to one vector a frame. They see about one frame to each side."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from avforensics.errors import InputError
+from avforensics.features.log_mel import N_BANDS
+from avforensics.methods.frames import along, masked_mean
+
+Pair = int | tuple[int, int]
+JITTER_PX = 4  # pixels cut from each side of a stored frame; training moves the cut
+
+
+def _block(n_in: int, n_out: int, size: Pair, stride: Pair, padding: Pair) -> nn.Module:
+    layers = nn.Sequential(
+        nn.Conv2d(n_in, n_out, size, stride, padding, bias=False), nn.BatchNorm2d(n_out), nn.ReLU(True)
+    )
+    return layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _along_time(blocks: nn.ModuleList, planes: Tensor, mask: Tensor) -> Tensor:
+    """`[B, steps, bands, C]` to `[B, T, D]`, with the padding zeroed before each block."""
+    hidden = planes.permute(0, 3, 1, 2)
+    for block in blocks:
+        hidden = block(hidden * mask.repeat_interleave(hidden.shape[2] // mask.shape[1], 1)[:, None, :, None])
+    return hidden.permute(0, 2, 3, 1).flatten(2)
+
+
+def _jitter(frames: Tensor, draws: Tensor | None) -> Tensor:
+    """Cut the border of `[B, T, H, W]`; in training at a random place, mirrored half of the time."""
+    height, width = (size - 2 * JITTER_PX for size in frames.shape[2:])
+    if draws is None:
+        return frames[:, :, JITTER_PX:-JITTER_PX, JITTER_PX:-JITTER_PX]
+    top, left = (draws[:, :2] * (2 * JITTER_PX + 1)).long().unbind(1)
+    rows = top[:, None] + torch.arange(height, device=frames.device)
+    columns = left[:, None] + torch.arange(width, device=frames.device)
+    columns = torch.where(draws[:, 2:3] < 0.5, columns, columns.flip(1))
+    pixels = (rows[:, :, None] * frames.shape[3] + columns[:, None]).flatten(1)
+    cut = frames.flatten(2).gather(2, pixels[:, None].expand(-1, frames.shape[1], -1))
+    return cut.unflatten(2, (height, width))
+
+
+class PixelStem(nn.Module):
+    """Three convolutions on a grey frame, its change, and its sharpness against the rest of the clip."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        if shape[2] != 1:
+            raise InputError("this method reads grey pixels or encoder features, not colour frames")
+        self.blocks = nn.Sequential(_block(3, 32, 4, 4, 0), _block(32, 32, 3, 2, 1), _block(32, 48, 3, 2, 1))
+        self.n_out = 48 * math.prod(math.ceil((size - 2 * JITTER_PX) // 4 / 4) for size in shape[:2])
+
+    def forward(self, frames: Tensor, mask: Tensor, draws: Tensor | None) -> Tensor:
+        grey = _jitter(frames[..., 0], draws).float()
+        grey -= grey.mean((2, 3), keepdim=True)
+        spread = masked_mean(torch.linalg.vector_norm(grey, dim=(2, 3)), mask) / grey[0, 0].numel() ** 0.5
+        grey /= spread[..., None, None] + 1
+        detail = torch.zeros_like(grey)
+        laplacian = detail[..., 1:-1, 1:-1].add_(grey[..., 1:-1, 1:-1], alpha=4)
+        laplacian.sub_(grey[..., 2:, 1:-1]).sub_(grey[..., :-2, 1:-1])
+        laplacian.sub_(grey[..., 1:-1, 2:]).sub_(grey[..., 1:-1, :-2])
+        detail.abs_().add_(0.03).log_()
+        detail -= masked_mean(detail, mask)
+        change = grey.diff(dim=1, prepend=grey[:, :1]).mul_(4)
+        planes = torch.stack([grey.mul_(0.5), change, detail], -1).flatten(0, 1).permute(0, 3, 1, 2)
+        return self.blocks(planes).permute(0, 2, 3, 1).reshape(*mask.shape, -1)
+
+
+class MelStem(nn.Module):
+    """Three convolutions on log-mel bands, and two on the pulse statistics if the stream has them."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.bands = nn.ModuleList(
+            [_block(1, 16, (3, 5), (1, 2), (1, 2)), _block(16, 32, 3, 2, 1), _block(32, 32, 3, 2, 1)]
+        )
+        self.pulses = nn.ModuleList()
+        self.n_out = 32 * N_BANDS // 8
+        if n_pulses := shape[1] - N_BANDS:
+            self.pulses.extend(
+                [_block(n_pulses, 64, (3, 1), 1, (1, 0)), _block(64, 64, (8, 1), (4, 1), (2, 0))]
+            )
+            self.n_out += 64
+
+    def forward(self, stream: Tensor, mask: Tensor, draws: Tensor | None) -> Tensor:
+        bands = stream[..., :N_BANDS].float()
+        # Each band's mean holds the microphone and the loudness, neither of which is evidence.
+        bands = (bands - masked_mean(bands.mean(2, keepdim=True), mask)) / 3
+        parts = [_along_time(self.bands, bands.flatten(1, 2)[..., None], mask)]
+        if self.pulses:
+            parts.append(
+                _along_time(self.pulses, stream[..., N_BANDS:].float().flatten(1, 2)[:, :, None], mask)
+            )
+        return torch.cat(parts, 2)
+
+
+class VectorStem(nn.Module):
+    """An encoder's features need only a common scale."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.n_out = shape[0]
+
+    def forward(self, features: Tensor, mask: Tensor, draws: Tensor | None) -> Tensor:
+        return F.layer_norm(features.float(), (self.n_out,))
+
+
+class Stem(nn.Module):
+    """The stem that suits a stream: `[D]` features, `[4, bands]` log-mel or `[H, W, 1]` pixels a frame."""
+
+    def __init__(self, shape: tuple[int, ...], width: int) -> None:
+        super().__init__()
+        self.body = {1: VectorStem, 2: MelStem, 3: PixelStem}[len(shape)](shape)
+        self.out = nn.Sequential(nn.Linear(self.body.n_out, width), nn.BatchNorm1d(width), nn.ReLU())
+
+    def forward(self, stream: Tensor, mask: Tensor, draws: Tensor | None = None) -> Tensor:
+        """`[B, T, ...]` to `[B, T, width]`. Draws 0 to 2 shift and mirror the pixels."""
+        vectors = self.out(self.body(stream, mask, draws).flatten(0, 1)).unflatten(0, mask.shape).float()
+        return vectors * along(mask, vectors)

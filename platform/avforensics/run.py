@@ -1,0 +1,116 @@
+"""A run: a trained method in a folder of its own, and all that predicting needs. No Ray."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import polars as pl
+import torch
+
+from avforensics import detections, storage
+from avforensics.config import Config, build
+from avforensics.errors import DecodeError, InputError
+from avforensics.features.extract import Sample, decode, extract
+from avforensics.methods.base import Batch, Detections
+from avforensics.methods.frames import along
+from avforensics.settings import extractors_of
+from avforensics.training.batches import collate, grouped
+from avforensics.training.stages import for_inference, load_model
+
+FORMAT = 1
+DESCRIPTION = "run.json"  # written last: a folder without it is not a run
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def weights_file(folder: str, stage_name: str) -> str:
+    return storage.join(folder, "weights", f"{stage_name}.safetensors")
+
+
+def describe(folder: str) -> dict:
+    uri = storage.join(folder, DESCRIPTION)
+    if not storage.exists(uri):
+        raise InputError(f"{folder} is not a run: it has no {DESCRIPTION}")
+    try:
+        description = json.loads(storage.read_bytes(uri))
+        version = int(description["format"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{uri} is damaged: {error!r}") from error
+    if version > FORMAT:
+        raise InputError(f"{folder} has run format {version}; upgrade avforensics to read it")
+    return description
+
+
+class Run:
+    def __init__(self, folder: str, device: torch.device | str | None = None) -> None:
+        self.folder = storage.absolute(folder)
+        self.device = default_device() if device is None else torch.device(device)
+        self.description = describe(self.folder)
+        self.config: Config = self.description["config"]
+        self.extractors = extractors_of(self.config)
+        self.stages = for_inference(build(self.config["method"], "method").stages())
+        shapes = self.description["shapes"]
+        self.models = {
+            stage.name: load_model(
+                stage, shapes[stage.name], weights_file(self.folder, stage.name), self.device
+            )
+            for stage in self.stages
+        }
+
+    def sample(self, path: str, clip_id: str = "") -> Sample:
+        """A video's streams, as training saw such streams. Raises `DecodeError`."""
+        return extract(self.extractors, decode(self.extractors, path), clip_id, self.device)
+
+    @torch.inference_mode()
+    def enrich(self, batch: Batch) -> Batch:
+        """The batch with the streams that the stages before the last add, rounded as the store would."""
+        for stage in self.stages[:-1]:
+            emitted, mask = self.models[stage.name].emit(batch), batch.mask
+            added = {
+                name: (values.half() if values.is_floating_point() else values).masked_fill(
+                    ~along(mask, values), 0
+                )
+                for name, values in emitted.items()
+            }
+            batch = replace(batch, streams=batch.streams | added)
+        return batch
+
+    @torch.inference_mode()
+    def detect(self, samples: Sequence[Sample]) -> Detections:
+        return self.models[self.stages[-1].name].detect(self.enrich(collate(samples).to(self.device)))
+
+    def score(self, named: Iterable[tuple[str, Sample | DecodeError]]) -> pl.DataFrame:
+        """The predictions table for samples that come one at a time with their ids."""
+        ids: list[str] = []
+        failed = []
+
+        def samples() -> Iterator[Sample]:
+            for clip_id, sample in named:
+                if isinstance(sample, DecodeError):
+                    failed.append((clip_id, str(sample)))
+                else:
+                    ids.append(clip_id)
+                    yield sample
+
+        names = iter(ids)
+        tables = [
+            detections.tabulate(list(islice(names, len(group))), group, self.detect(group))
+            for group in grouped(samples(), self.device)
+        ]
+        return detections.gather(
+            tables, pl.DataFrame(failed, {"id": pl.String, "error": pl.String}, orient="row")
+        )
+
+    def predict(self, videos: Iterable[tuple[str, str]]) -> pl.DataFrame:
+        """The predictions table for pairs of id and path. An unreadable video stays in it, with its cause."""
+
+        def attempt(clip_id: str, path: str) -> tuple[str, Sample | DecodeError]:
+            try:
+                return clip_id, self.sample(path, clip_id)
+            except DecodeError as error:
+                return clip_id, error
+
+        return self.score(attempt(clip_id, path) for clip_id, path in videos)

@@ -1,0 +1,78 @@
+"""A composed config as typed settings."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from avforensics import storage
+from avforensics.config import Config, build, vary
+from avforensics.datasets.manifest import Dataset
+from avforensics.errors import InputError
+from avforensics.features.extract import Extractors
+from avforensics.methods.base import Method
+
+
+@dataclass(frozen=True)
+class Cluster:
+    address: str | None = None  # none: the cluster of the enclosing Ray job, or else a private local one
+    workers: int = 1  # data-parallel workers a training
+    cpus: int | None = None  # a worker or trial; none: an equal share
+    gpus: float | None = None  # likewise
+    retries: int = 3  # after a lost worker
+    checkpoint_every_s: float = 60.0
+
+    def __post_init__(self) -> None:
+        if (
+            self.workers < 1
+            or (self.cpus is not None and self.cpus < 1)
+            or min(self.gpus or 0, self.retries) < 0
+        ):
+            raise InputError(f"workers and cpus must be at least 1, and gpus and retries at least 0: {self}")
+
+
+@dataclass(frozen=True)
+class Options:
+    output: str
+    cache: str
+    seed: int
+    subset: int | None
+    split_seed: int
+    protocol: Literal["weak", "lavdf", "av-deepfake1m"]
+    cluster: Cluster
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: Dataset
+    extractors: Extractors
+    method: Method
+    options: Options
+    config: Config = field(repr=False)
+
+    @classmethod
+    def of(cls, config: Config) -> "Settings":
+        # Workers run in other directories, so every path is made absolute here.
+        paths = {key: storage.absolute(str(config[key])) for key in ("output", "cache")}
+        for group in ("data", "visual", "audio"):
+            for key in {"root", "run"} & config[group].keys():
+                if config[group][key] is not None:
+                    paths[f"{group}.{key}"] = storage.absolute(str(config[group][key]))
+        config = vary(config, paths)
+        options = build({key: config[key] for key in Options.__dataclass_fields__}, "", Options)
+        return cls(
+            build(config["data"], "data"),
+            extractors_of(config),
+            build(config["method"], "method"),
+            options,
+            config,
+        )
+
+    def vary(self, changes: dict[str, Any]) -> "Settings":
+        return Settings.of(vary(self.config, changes))
+
+    @property
+    def is_generated(self) -> bool:
+        return getattr(self.data, "generated", False)
+
+
+def extractors_of(config: Config) -> Extractors:
+    return {stream: build(config[stream], stream) for stream in ("visual", "audio")}

@@ -1,0 +1,160 @@
+"""The one training loop, for Ray Train workers, Tune trials and plain processes alike."""
+
+import json
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from avforensics import storage
+from avforensics.errors import InputError
+from avforensics.features.clips import Clips
+from avforensics.methods.base import Batch, Model
+from avforensics.training import weights
+from avforensics.training.batches import Feed, Reader
+from avforensics.training.parallel import data_parallel
+
+CURVE_POINTS, MAX_STEPS_BETWEEN_POINTS = 60, 200
+Point = dict[str, float]
+
+
+class DivergedError(InputError):
+    """The loss or its gradient stopped being finite."""
+
+
+@dataclass(frozen=True)
+class Worker:
+    """Where a stage runs."""
+
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    read: Reader = Clips.read
+    rank: int = 0
+    n_workers: int = 1
+    checkpoint_every_s: float = 60.0
+    on_point: Callable[[str, Point], None] = lambda stage, point: None
+
+    def barrier(self) -> None:
+        if self.n_workers > 1:
+            torch.distributed.barrier()
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bf16 where the hardware computes in it; emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+
+
+def lr_factor(step: int, n_steps: int, warmup: float) -> float:
+    rise = max(warmup * n_steps, 1)
+    return min((step + 1) / rise, (1 + math.cos(math.pi * max(step - rise, 0) / max(n_steps - rise, 1))) / 2)
+
+
+def read_curve(folder: str) -> list[Point]:
+    uri = storage.join(folder, "curve.json")
+    return json.loads(storage.read_bytes(uri)) if storage.exists(uri) else []
+
+
+class _Objective(nn.Module):
+    """Makes the loss the forward pass, which is what DistributedDataParallel hooks into."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Batch, progress: float) -> Tensor:
+        return self.model.loss(batch, progress)
+
+
+def train(model: Model, feed: Feed, folder: str, worker: Worker, name: str) -> None:
+    """Take the schedule's steps, from the checkpoint in `folder` if there is one.
+
+    The batch, the learning rate and the random state follow from the seed and the step's number, so weights
+    (with the LAD prior), optimiser and step are the whole state.
+    """
+    schedule, device = feed.schedule, worker.device
+    objective = data_parallel(_Objective(model), device) if worker.n_workers > 1 else _Objective(model)
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(parameters, schedule.lr, weight_decay=schedule.weight_decay, fused=True)
+    checkpoint = storage.join(folder, "checkpoint.safetensors")
+    first = _restore(checkpoint, model, optimizer) if storage.exists(checkpoint) else 0
+    curve = [point for point in read_curve(folder) if point["step"] <= first]
+    worker.barrier()
+
+    model.train()
+    every = min(max(feed.n_steps // CURVE_POINTS, 1), MAX_STEPS_BETWEEN_POINTS)
+    recent: list[Tensor] = []  # losses stay on the device between points, so that no step waits for it
+    pointed_at = saved_at = time.monotonic()
+    for step, batch in enumerate(feed.batches(first, pin=device.type == "cuda"), first):
+        _seed(device, feed.seed, step, worker.rank)
+        optimizer.param_groups[0]["lr"] = schedule.lr * lr_factor(step, feed.n_steps, schedule.warmup)
+        with mixed_precision(device):
+            loss = objective(batch.to(device), step / feed.n_steps)
+        optimizer.zero_grad()
+        # Shares differ by a clip where the batch does not divide evenly.
+        (loss * (len(batch.lengths) * worker.n_workers / schedule.batch_size)).backward()
+        norm = nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+        optimizer.step()
+        recent.append(loss.detach() + 0 * norm)  # every worker has the same norm, so all stop together
+
+        if (step + 1) % every and step + 1 < feed.n_steps:
+            continue
+        losses = torch.stack(recent).tolist()
+        _require_finite(losses, step + 1 - len(losses), feed, name)
+        now = time.monotonic()
+        point = {
+            "step": step + 1,
+            "n_steps": feed.n_steps,
+            "epoch": (step + 1) / feed.epoch_steps,
+            "loss": sum(losses) / len(losses),
+            "clips_per_s": len(losses) * schedule.batch_size / (now - pointed_at),
+            **model.watch(),
+        }
+        curve.append(point)
+        recent, pointed_at = [], now
+        if worker.rank == 0:
+            storage.write_bytes(storage.join(folder, "curve.json"), json.dumps(curve).encode())
+            if now - saved_at >= worker.checkpoint_every_s:
+                weights.save(_state(model, optimizer, step + 1), checkpoint)
+                saved_at = now
+            worker.on_point(name, point)
+
+
+def _seed(device: torch.device, *numbers: int) -> None:
+    seed = int(np.random.SeedSequence(numbers).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
+def _require_finite(losses: list[float], first_step: int, feed: Feed, name: str) -> None:
+    for step, loss in enumerate(losses, first_step):
+        if not math.isfinite(loss):
+            clips = ", ".join(feed.ids(step))
+            raise DivergedError(f"{name}: the loss or its gradient is not finite at step {step}, on: {clips}")
+
+
+def _state(model: Model, optimizer: torch.optim.Optimizer, step: int) -> dict[str, Tensor]:
+    state = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
+    for index, slots in optimizer.state_dict()["state"].items():
+        state |= {f"optimizer/{index}/{slot}": tensor for slot, tensor in slots.items()}
+    return state | {"step": torch.tensor(step)}
+
+
+def _restore(uri: str, model: Model, optimizer: torch.optim.Optimizer) -> int:
+    state = weights.load(uri)
+    model.load_state_dict({k.removeprefix("model/"): v for k, v in state.items() if k.startswith("model/")})
+    slots: dict[int, Any] = {}
+    for key, tensor in state.items():
+        if key.startswith("optimizer/"):
+            _, index, slot = key.split("/")
+            slots.setdefault(int(index), {})[slot] = tensor
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": slots})
+    return int(state["step"])

@@ -1,0 +1,40 @@
+"""Data-parallel training that computes what one worker would on the global batch."""
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.nn.functional import all_reduce
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.parallel import DistributedDataParallel
+
+
+class _CpuSyncBatchNorm(_BatchNorm):
+    """Batch statistics over all workers. Torch's own SyncBatchNorm refuses the CPU."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(values)
+        assert self.running_mean is not None and self.running_var is not None and self.momentum is not None
+        rows = values.movedim(1, -1).float()
+        flat = rows.flatten(0, -2)
+        sums = all_reduce(
+            torch.stack([flat.sum(0), flat.square().sum(0), flat.new_full(flat.shape[1:], len(flat))])
+        )
+        mean, n = sums[0] / sums[2], sums[2].detach()
+        variance = (sums[1] / n - mean.square()).clamp(min=0)
+        with torch.no_grad():
+            self.running_mean.lerp_(mean, self.momentum)
+            self.running_var.lerp_(variance * n / (n - 1), self.momentum)
+        normal = (rows - mean) * (variance + self.eps).rsqrt()
+        return (normal * self.weight + self.bias if self.affine else normal).movedim(-1, 1).to(values.dtype)
+
+    def _check_input_dim(self, values: Tensor) -> None:
+        pass
+
+
+def data_parallel(module: nn.Module, device: torch.device) -> nn.Module:
+    if device.type == "cuda":
+        return DistributedDataParallel(nn.SyncBatchNorm.convert_sync_batchnorm(module), [device])
+    for child in module.modules():
+        if isinstance(child, _BatchNorm):
+            child.__class__ = _CpuSyncBatchNorm
+    return DistributedDataParallel(module)

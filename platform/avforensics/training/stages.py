@@ -1,0 +1,194 @@
+"""A method's stages as cached nodes. A node is named after its settings, its code and its inputs' names."""
+
+import inspect
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import polars as pl
+import torch
+
+from avforensics import __version__, storage
+from avforensics.errors import InputError
+from avforensics.features.clips import Clips
+from avforensics.features.extract import Sample, as_stored
+from avforensics.features.store import Entry, Store
+from avforensics.keys import digest, key_of
+from avforensics.methods import base
+from avforensics.methods.base import Batch, Method, Model, Shapes, Stage
+from avforensics.training import weights
+from avforensics.training.batches import Feed, collate, grouped, shapes_of
+from avforensics.training.loop import Worker, train
+
+PART_CLIPS, PART_BYTES = 1024, 128 << 20
+WEIGHTS, SHAPES = "weights.safetensors", "shapes.json"
+
+
+@dataclass(frozen=True)
+class Node:
+    stage: Stage
+    seed: int
+    folder: str
+    reads: dict[str, Store]  # those of its streams that earlier stages made
+    keeps: tuple[str, ...]  # those of its outputs that later stages read
+
+    def store(self, stream: str) -> Store:
+        return Store(storage.join(self.folder, stream))
+
+    def file(self, name: str) -> str:
+        return storage.join(self.folder, name)
+
+    def is_trained(self) -> bool:
+        return storage.exists(self.file(WEIGHTS))
+
+    def view(self, clips: Clips, teachers: bool = False) -> Clips:
+        """The clips with exactly the streams that the stage reads."""
+        names = self.stage.inputs() + (self.stage.teachers() if teachers else ())
+        for name in self.reads.keys() & names:
+            clips = clips.with_stream(name, self.reads[name])
+        return clips.select(names)
+
+    def lacking(self, clips: Clips) -> Clips:
+        """The clips for which a kept stream is not stored yet."""
+        stored = [pl.col("key").is_in(self.store(name).index()["key"].implode()) for name in self.keeps]
+        return clips.filter(~pl.all_horizontal(pl.lit(True), *stored) & pl.col("key").is_first_distinct())
+
+
+@cache
+def _code_key(kind: type) -> str:
+    """Editing a method's source must not bring back results of the code before."""
+    try:
+        file = Path(inspect.getfile(kind))
+    except (TypeError, OSError):  # defined in a notebook
+        return str(id(kind))
+    files = sorted(file.parent.glob("*.py")) if (file.parent / "__init__.py").exists() else [file]
+    shared = sorted(Path(base.__file__).parent.glob("*.py"))
+    return digest(__version__ + "".join(path.read_text("utf-8") for path in files + shared))
+
+
+def training_key(clips: Clips) -> str:
+    rows = clips.table.filter(split="train").select(pl.concat_str("key", "label").str.join(","))
+    return digest(rows.item())
+
+
+def plan(method: Method, seed: int, clips: Clips, data_key: str, cache_uri: str) -> list[Node]:
+    keys = {
+        name: s.uri.rpartition("/")[2] if isinstance(s, Store) else key_of(s)
+        for name, s in clips.sources.items()
+    }
+    stages, stores, nodes = method.stages(), dict[str, Store](), []
+    for i, stage in enumerate(stages):
+        names = stage.inputs() + stage.teachers()
+        if unknown := [name for name in names if name not in keys]:
+            raise InputError(f"stage {stage.name} reads {unknown[0]!r}, which nothing before it gives")
+        key = key_of(stage, _code_key(type(stage)), seed, data_key, [keys[name] for name in names])
+        later = {name for other in stages[i + 1 :] for name in other.inputs() + other.teachers()}
+        folder = storage.join(cache_uri, "stages", f"{stage.name}-{key}")
+        reads = {name: stores[name] for name in names if name in stores}
+        nodes.append(Node(stage, seed, folder, reads, tuple(n for n in stage.outputs() if n in later)))
+        keys |= {name: f"{key}/{name}" for name in stage.outputs()}
+        stores |= {name: nodes[-1].store(name) for name in stage.outputs()}
+    return nodes
+
+
+def training_clips(stage: Stage, clips: Clips) -> Clips:
+    """Raises if the stage cannot be trained on them."""
+    clips = clips.filter(
+        (pl.col("split") == "train") & pl.col("label").is_in([0] if stage.real_only else [0, 1])
+    )
+    labels = set(clips.table["label"].unique())
+    if 0 not in labels or not (stage.real_only or 1 in labels):
+        kind = "forged" if 0 in labels else "real"
+        raise InputError(f"stage {stage.name} needs {kind} clips, and the train split has no readable one")
+    return clips
+
+
+def load_model(stage: Stage, shapes: Shapes, uri: str, device: torch.device) -> Model:
+    model = stage.build({name: tuple(shape) for name, shape in shapes.items()})
+    try:
+        model.load_state_dict(weights.load(uri))
+    except RuntimeError as error:
+        raise InputError(f"{uri} does not fit its settings: {' '.join(str(error).split())[:300]}") from error
+    return model.to(device).eval()
+
+
+def model_of(node: Node, device: torch.device) -> Model:
+    return load_model(
+        node.stage, json.loads(storage.read_bytes(node.file(SHAPES))), node.file(WEIGHTS), device
+    )
+
+
+def passes(clips: Clips, worker: Worker) -> Iterator[tuple[list[Sample], Batch]]:
+    """Every clip once, in order."""
+    for group in grouped(worker.read(clips), worker.device):
+        yield group, collate(group).to(worker.device)
+
+
+def by_length(clips: Clips) -> Clips:
+    return clips.take(clips.table["n_frames"].to_numpy().argsort(kind="stable"))
+
+
+def execute(node: Node, clips: Clips, worker: Worker) -> None:
+    """Train the node and store its kept streams, doing only what is not done. All workers call it together."""
+    is_trained, lacking = node.is_trained(), node.lacking(clips)
+    worker.barrier()  # nobody writes until all have looked
+    if not is_trained:
+        _fit(node, node.view(training_clips(node.stage, clips), teachers=True), worker)
+    if len(share := by_length(lacking).take(slice(worker.rank, None, worker.n_workers))):
+        _emit(node, node.view(share), worker)
+    worker.barrier()
+
+
+def _fit(node: Node, clips: Clips, worker: Worker) -> None:
+    shapes = shapes_of(clips)
+    torch.manual_seed(node.seed)
+    model = node.stage.build(shapes).to(worker.device)
+    with torch.no_grad():
+        model.fit(lambda: (batch for _, batch in passes(by_length(clips), worker)))
+    if schedule := node.stage.training():
+        if schedule.batch_size < worker.n_workers:
+            raise InputError(
+                f"a batch of {schedule.batch_size} cannot be shared by {worker.n_workers} workers"
+            )
+        feed = Feed(clips, schedule, node.seed, worker.read, worker.rank, worker.n_workers)
+        train(model, feed, node.folder, worker, node.stage.name)
+    if worker.rank == 0:
+        storage.write_bytes(node.file(SHAPES), json.dumps(shapes).encode())
+        weights.save(model.state_dict(), node.file(WEIGHTS))
+        storage.remove(node.file("checkpoint.safetensors"))
+    worker.barrier()
+
+
+@torch.inference_mode()
+def _emit(node: Node, clips: Clips, worker: Worker) -> None:
+    model, keys = model_of(node, worker.device), iter(clips.table["key"])
+    parts: dict[str, list[Entry]] = {name: [] for name in node.keeps}
+    n_bytes = 0
+
+    def flush() -> None:
+        for name, entries in parts.items():
+            node.store(name).write(entries)
+            entries.clear()
+
+    for group, batch in passes(clips, worker):
+        emitted = model.emit(batch)
+        streams = {name: as_stored(name, emitted[name].cpu().numpy(), len(group)) for name in parts}
+        for i, (sample, key) in enumerate(zip(group, keys, strict=False)):
+            for name, values in streams.items():
+                parts[name].append(Entry(key, values[i, : sample.n_frames], sample.start_frame))
+        n_bytes += sum(values.nbytes for values in streams.values())
+        if n_bytes > PART_BYTES or len(parts[node.keeps[0]]) >= PART_CLIPS:
+            flush()
+            n_bytes = 0
+    flush()
+
+
+def for_inference(stages: Sequence[Stage]) -> list[Stage]:
+    """The last stage, and those whose streams it needs outside training."""
+    needed = [stages[-1]]
+    for stage in reversed(stages[:-1]):
+        if any(name in later.inputs() for later in needed for name in stage.outputs()):
+            needed.insert(0, stage)
+    return needed

@@ -1,0 +1,152 @@
+"""A trial: one method and seed, taken from prepared clips to predictions and metrics, and saved as a run."""
+
+import io
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from itertools import islice
+from typing import Any
+
+import polars as pl
+import torch
+
+from avforensics import detections, metrics, predictions, run, storage
+from avforensics.errors import InputError
+from avforensics.features.clips import Clips
+from avforensics.keys import digest, key_of
+from avforensics.report.tables import write_table
+from avforensics.settings import Settings
+from avforensics.training import stages
+from avforensics.training.loop import Point, Worker, read_curve
+from avforensics.training.stages import Node
+
+HELD_OUT = ("dev", "test")
+LIBRARIES = ("avforensics", "torch", "ray", "av", "numpy", "polars")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A data set whose features are in the store. Of this, training is handed `clips` alone."""
+
+    manifest: pl.DataFrame
+    clips: Clips
+    failed: pl.DataFrame  # id, split, error
+
+    @cached_property
+    def training_key(self) -> str:
+        return stages.training_key(self.clips)
+
+    @cached_property
+    def held_out_key(self) -> str:
+        rows = self.manifest.filter(pl.col("split").is_in(HELD_OUT))
+        return digest(
+            rows.join(
+                self.clips.table.select("id", "key"), "id", "left", maintain_order="left"
+            ).write_ndjson()
+        )
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    settings: Settings
+    nodes: list[Node]
+    folder: str  # of its predictions and metrics, in the cache
+
+    @classmethod
+    def plan(cls, name: str, settings: Settings, data: Prepared) -> "Trial":
+        options = settings.options
+        nodes = stages.plan(settings.method, options.seed, data.clips, data.training_key, options.cache)
+        for node in nodes:
+            stages.training_clips(node.stage, data.clips)
+        key = key_of(data.held_out_key, options.protocol)
+        return cls(name, settings, nodes, storage.join(nodes[-1].folder, f"results-{key}"))
+
+    def file(self, name: str) -> str:
+        return storage.join(self.folder, name)
+
+    def is_done(self) -> bool:
+        return storage.exists(self.file("metrics.json"))
+
+    def complete(self, data: Prepared, worker: Worker) -> None:
+        """Do whatever is still to be done. One worker scores all held-out clips, so each counts once."""
+        for node in self.nodes:
+            stages.execute(node, data.clips, worker)
+        if worker.rank == 0:
+            table = self._detect(data, worker)
+            write_table(table, self.file("predictions.parquet"))
+            scores = {}
+            for split in HELD_OUT:
+                if len(truth := data.manifest.filter(split=split)):
+                    found = table.join(truth.select("id"), "id", "semi")
+                    scores[split] = metrics.evaluate(
+                        found, truth, self.settings.options.protocol, breakdown=True
+                    )
+            storage.write_bytes(self.file("metrics.json"), json.dumps(scores, indent=1).encode())
+
+    @torch.inference_mode()
+    def _detect(self, data: Prepared, worker: Worker) -> pl.DataFrame:
+        held_out, last = pl.col("split").is_in(HELD_OUT), self.nodes[-1]
+        clips = stages.by_length(last.view(data.clips.filter(held_out)))
+        model, ids = stages.model_of(last, worker.device), iter(clips.table["id"])
+        tables = [
+            detections.tabulate(list(islice(ids, len(group))), group, model.detect(batch))
+            for group, batch in stages.passes(clips, worker)
+        ]
+        return detections.gather(tables, data.failed.filter(held_out))
+
+    def metrics(self) -> dict[str, dict[str, Any]]:
+        """By split."""
+        return json.loads(storage.read_bytes(self.file("metrics.json")))
+
+    def predictions(self) -> pl.DataFrame:
+        return pl.read_parquet(io.BytesIO(storage.read_bytes(self.file("predictions.parquet"))))
+
+    def node(self, stage_name: str) -> Node:
+        return next(node for node in self.nodes if node.stage.name == stage_name)
+
+    def curve(self, stage_name: str) -> list[Point]:
+        return read_curve(self.node(stage_name).folder)
+
+    def check_output(self, folder: str) -> None:
+        """Refuse to put this run where another one, or anything else of the user's, would be overwritten."""
+        ours = storage.join(folder, run.DESCRIPTION)
+        if storage.exists(ours):
+            if run.describe(folder)["identity"] != self.identity:
+                raise InputError(f"{folder} holds another run; choose another output or delete that folder")
+        elif storage.exists(folder) and not storage.is_dir(folder):
+            raise InputError(f"{folder} is a file, not a folder")
+
+    @property
+    def identity(self) -> str:
+        return self.nodes[-1].folder.rpartition("-")[2]
+
+    def save(self, data: Prepared, folder: str) -> None:
+        """Copy out of the cache all that a run holds."""
+        storage.remove(storage.join(folder, run.DESCRIPTION))
+        shapes = {}
+        for node in self.nodes:
+            name = node.stage.name
+            shapes[name] = json.loads(storage.read_bytes(node.file(stages.SHAPES)))
+            storage.write_bytes(run.weights_file(folder, name), storage.read_bytes(node.file(stages.WEIGHTS)))
+            if curve := read_curve(node.folder):
+                write_table(pl.DataFrame(curve), storage.join(folder, "curves", f"{name}.csv"))
+        write_table(data.manifest.select("id", "split"), storage.join(folder, "split.csv"))
+        write_table(data.failed, storage.join(folder, "failed.csv"))
+        table = self.predictions()
+        for split in self.metrics():
+            ids = data.manifest.filter(split=split).select("id")
+            predictions.write(table.join(ids, "id", "semi"), storage.join(folder, split))
+        storage.write_bytes(
+            storage.join(folder, "metrics.json"), storage.read_bytes(self.file("metrics.json"))
+        )
+        description = {
+            "format": run.FORMAT,
+            "identity": self.identity,
+            "generated_data": self.settings.is_generated,
+            "versions": {name: version(name) for name in LIBRARIES},
+            "config": self.settings.config,
+            "shapes": shapes,
+        }
+        storage.write_bytes(storage.join(folder, run.DESCRIPTION), json.dumps(description, indent=1).encode())
