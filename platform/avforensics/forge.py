@@ -151,6 +151,6 @@ def _labels(file: str, twin: str | None, segments: list[list[float]], edit: Edit
 
 def _donor(original: Original, real: Clip) -> Clip | None:
     try:
-        return read_clip(original.donor, View(*real.frames.shape[1:3])) if original.donor else None  # type: ignore[arg-type]
+        return read_clip(original.donor, View(*real.frames.shape[1:3])) if original.donor else None
     except DecodeError:
         return None  # its own job lists it; this clip supplies its own material

@@ -30,7 +30,7 @@ NAMES = (*VISUAL, "audio_noise")
 
 LUMA = (0.299, 0.587, 0.114)
 # What a step in each of studio-range Y, Cb and Cr (rows) adds to R, G and B (BT.601).
-YCBCR_TO_RGB = np.float32([[1.164, 1.164, 1.164], [0, -0.392, 2.017], [1.596, -0.813, 0]])
+YCBCR_TO_RGB = np.array([[1.164, 1.164, 1.164], [0, -0.392, 2.017], [1.596, -0.813, 0]], np.float32)
 BLOCK_PX, BLOCK_GREY = 8, 128
 BATCH_VALUES = {"cpu": 800_000, "cuda": 100_000_000}  # a CPU batch should stay in the cache
 

@@ -62,7 +62,10 @@ def _set_up(encoder: Any, frames: NDArray[np.uint8]) -> None:
     encoder.pix_fmt = "yuv444p" if odd else "yuv420p"
     encoder.color_range = ColorRange.JPEG if encoder.name == "mjpeg" else ColorRange.MPEG
     encoder.time_base, encoder.framerate = Fraction(1, FPS), Fraction(FPS)
-    encoder.thread_count = 1  # x264's output depends on its thread count
+    # x264's output depends on its thread count, and its fastest routines read uninitialised memory.
+    encoder.thread_count = 1
+    if encoder.name == "libx264":
+        encoder.options = encoder.options | {"x264-params": "cpu-independent=1"}
 
 
 def _yuv(encoder: Any, frames: NDArray[np.uint8]) -> Iterator[av.VideoFrame | None]:

@@ -1,6 +1,7 @@
 """Seeded, drawn talking heads. One set of mouth movements drives both the picture and the voice."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ STEPS_PER_FRAME = SAMPLES_PER_FRAME // HOP
 
 VOWELS = [(1.0, 0.55), (0.7, 0.85), (0.35, 1.0), (0.75, 0.15), (0.4, 0.0)]  # opening, spread: a, e, i, o, u
 
-Floats = NDArray[np.float32]
+Floats = NDArray[Any]  # float32, for speed
 _AXIS = ((np.arange(SIZE + 2 * MARGIN) - MARGIN + 0.5) / SIZE).astype(np.float32)
 
 
@@ -63,7 +64,7 @@ def _speak(movements: Articulation, voice: np.random.Generator, rng: np.random.G
     n_samples = (len(movements.opening) - 1) * HOP
     pitch_hz, tract = voice.uniform(95, 230), voice.uniform(0.9, 1.15)
     opening, spread = movements.opening[:, None], movements.spread[:, None]
-    formants = [
+    formants: list[tuple[Any, int, float]] = [
         (260 + 560 * opening, 90, 1),
         (850 + 1450 * spread, 130, 0.5),
         (2800, 200, 0.15),
@@ -114,10 +115,8 @@ def _film(movements: Articulation, face: np.random.Generator, rng: np.random.Gen
 def _portrait(face: np.random.Generator) -> tuple[Floats, Floats, Floats]:
     """The head without its mouth `[3, H, W]`, its skin colour, and the fine texture `[H, W]` over it."""
     y, x = np.ix_(_AXIS, _AXIS - np.float32(0.5))
-    skin = (
-        np.float32([235, 185, 160]) * face.uniform(0.45, 1) * face.uniform(0.95, 1.05, 3).astype(np.float32)
-    )
-    hair = np.float32([90, 65, 40]) * face.uniform(0.3, 1.7)
+    skin = _rgb(235, 185, 160) * face.uniform(0.45, 1) * face.uniform(0.95, 1.05, 3).astype(np.float32)
+    hair = _rgb(90, 65, 40) * face.uniform(0.3, 1.7)
     wall, shirt, iris = face.uniform(30, 220, (3, 3)).astype(np.float32)
     half, eye_x, eye_y = face.uniform(0.28, 0.33), face.uniform(0.11, 0.135), face.uniform(0.4, 0.44)
     side = abs(x)
@@ -130,7 +129,7 @@ def _portrait(face: np.random.Generator) -> tuple[Floats, Floats, Floats]:
         (lit, _ellipse(x, y - 0.53, half, face.uniform(0.38, 0.41))),
         (hair, _ellipse(x - face.uniform(-0.1, 0.1), y - 0.12, half - 0.04, face.uniform(0.08, 0.15))),
         (hair, _ellipse(side - eye_x, y - eye_y + 0.06, 0.065, face.uniform(0.008, 0.016))),
-        (np.float32([225, 220, 215]), _ellipse(side - eye_x, y - eye_y, 0.05, 0.022)),
+        (_rgb(225, 220, 215), _ellipse(side - eye_x, y - eye_y, 0.05, 0.022)),
         (0.4 * iris, _ellipse(side - eye_x, y - eye_y, 0.021, 0.021)),
         (0.88 * lit, _ellipse(x, y - 0.55, face.uniform(0.04, 0.06), 0.055)),
         (0.45 * lit, _ellipse(side - 0.027, y - 0.585, 0.015, 0.009)),
@@ -158,10 +157,10 @@ def _mouths(
     x, y = columns - np.float32(MOUTH_X), rows[:, None] - np.float32(MOUTH_Y) - 0.35 * gap
     inside = _ellipse(x, y, 0.82 * half_width, gap)
     layers = [
-        (skin * np.float32([0.85, 0.55, 0.6]), _ellipse(x, y, half_width, gap + lip)),
-        (np.float32([45, 18, 20]), inside),
+        (skin * _rgb(0.85, 0.55, 0.6), _ellipse(x, y, half_width, gap + lip)),
+        (_rgb(45, 18, 20), inside),
         (
-            np.float32([215, 210, 195]),
+            _rgb(215, 210, 195),
             inside * ((0.018 - gap - y) * SIZE).clip(0, 1) * (8 * opening).clip(0, 1),
         ),
     ]
@@ -172,6 +171,10 @@ def _ellipse(x: Floats, y: Floats, half_width: float | Floats, half_height: floa
     """How much of each pixel an ellipse around the origin covers."""
     radius = np.sqrt((x / half_width) ** 2 + (y / half_height) ** 2)
     return ((1 - radius) * np.float32(SIZE * np.minimum(half_width, half_height)) + 0.5).clip(0, 1)
+
+
+def _rgb(red: float, green: float, blue: float) -> Floats:
+    return np.array([red, green, blue], np.float32)
 
 
 def _paint(picture: Floats, layers: list[tuple[Floats, Floats]]) -> Floats:
