@@ -44,7 +44,7 @@ def record(tmp_path):
         path = tmp_path / name
         with av.open(f"file:{path}", "w", container_options=options or {}) as container:
             video = container.add_stream(codecs[0], Fraction(fps), time_base=tick, pix_fmt=pix_fmt)
-            video.height, video.width = pictures.shape[1:3]
+            video.codec_context.height, video.codec_context.width = pictures.shape[1:3]
             video.codec_context.thread_count = 1
             prepare(video)
             audio = container.add_stream(codecs[1], rate, layout=layout) if audio_s else None
@@ -59,7 +59,7 @@ def record(tmp_path):
                 now = np.arange(first, end) / rate
                 wave = sum((0.5 * np.exp(-(((now - t) / 3e-4) ** 2)) for t in clicks), 0 * now)
                 frame = av.AudioFrame.from_ndarray(
-                    np.tile(np.float32(wave), (audio.layout.nb_channels, 1)), "fltp", layout
+                    np.tile(np.float32(wave), (audio.codec_context.channels, 1)), "fltp", layout
                 )
                 frame.sample_rate, frame.time_base, frame.pts = rate, Fraction(1, rate), first
                 sound = audio.encode(frame) + audio.encode(None)

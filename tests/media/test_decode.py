@@ -208,6 +208,13 @@ def test_a_name_is_only_a_name(record, tmp_path, monkeypatch, name):
     assert same(read_clip(name), expected)
 
 
+def test_tags_that_are_not_utf8(record):
+    path = Path(record())
+    assert b"VideoHandler" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert read_clip(path).n_frames == 50
+
+
 def test_uri(record):
     path = record()
     storage.write_bytes("memory://decode/a.mp4", Path(path).read_bytes())

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import av
 import av.format
@@ -23,6 +24,8 @@ MAX_SHORTFALL_S = 0.5
 # Self-contained formats only: HLS, DASH, concat and SDP name other files or hosts to open.
 # The sound formats are here so that such a file is told that it has no video.
 FORMATS = "mov,matroska,avi,mpeg,mpegts,flv,asf,ogg,mxf,nut,dv,ivf,yuv4mpegpipe,h264,hevc,wav,mp3,flac,aac"
+# PyAV 18 must be told to accept a title that is not UTF-8; 19 always does.
+LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
 
 @dataclass(frozen=True)
@@ -117,7 +120,7 @@ class Source:
                 "r",
                 options={"max_pixels": str(MAX_PIXELS)} if trial_decode else {"codec_whitelist": "none"},
                 container_options=allowed,
-                metadata_errors="replace",
+                **LENIENT_TAGS,
             )
         except av.error.ArgumentError as error:
             raise DecodeError("unsupported format (playlists and images are not read)") from error

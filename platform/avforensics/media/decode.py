@@ -67,7 +67,7 @@ def _frames(source: Source, stream: Stream) -> Iterator[Any]:
             raise DecodeError(f"damaged {stream.type} data") from damage
         try:
             frames = decode(packet)
-        except av.InvalidDataError as error:
+        except av.FFmpegError as error:  # AAC reports bad data as "not permitted"
             damage = error if started else None
             continue
         started = started or bool(frames)

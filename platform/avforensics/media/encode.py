@@ -29,7 +29,7 @@ def write_clip(path: str | os.PathLike[str], clip: Clip, crf: int = 20, preset: 
         _set_up(video.codec_context, clip.frames)
         if clip.has_audio:
             audio = container.add_stream("aac", SAMPLE_RATE, {"aac_coder": "fast"}, layout="mono")
-            audio.bit_rate = AUDIO_BIT_RATE
+            audio.codec_context.bit_rate = AUDIO_BIT_RATE
             samples = av.AudioFrame.from_ndarray(np.ascontiguousarray(clip.audio)[None], "fltp", "mono")
             samples.sample_rate, samples.time_base, samples.pts = SAMPLE_RATE, Fraction(1, SAMPLE_RATE), 0
         packets = [p for frame in _yuv(video.codec_context, clip.frames) for p in video.encode(frame)]
