@@ -94,7 +94,8 @@ def calls(all_sizes: bool) -> Iterator[tuple[str, Call]]:
             yield f"propose {name}", partial(ops.propose, scores, [0.3, 0.5, 0.7], lengths)
     for n_nodes in (32, 128) if all_sizes else (32,):
         spans, scores = torch.empty(2, n_nodes, 2), torch.empty(2, n_nodes)
-        yield f"diffuse {n_nodes}", partial(ops.diffuse, (spans, scores, scores.long(), lengths), [0.7])
+        proposals = ops.Proposals(spans, scores, scores.long(), lengths)
+        yield f"diffuse {n_nodes}", partial(ops.diffuse, proposals, [0.7])
     yield "fuse_wavelets", partial(ops.fuse_wavelets, spans, scores, lengths, 225)
     yield "soft_nms", partial(ops.soft_nms, spans, scores)
 

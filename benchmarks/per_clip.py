@@ -32,7 +32,7 @@ def propose(curves: Array, thresholds: Sequence[float], margin: float = 0.25, li
     for c, curve in enumerate(curves.T):
         sums = [0.0, *np.cumsum(curve, dtype=np.float64).tolist()]
         above = np.zeros((len(thresholds), n_frames + 2), bool)
-        above[:, 1:-1] = curve > np.sort(np.float32(thresholds))[:, None]
+        above[:, 1:-1] = curve > np.array(sorted(thresholds), np.float32)[:, None]
         for start, end in np.nonzero(above[:, 1:] != above[:, :-1])[1].reshape(-1, 2).tolist():
             if (start, end, c) not in found:
                 reach = math.ceil(margin * (end - start))
@@ -63,7 +63,8 @@ def fuse_wavelets(spans: Array, weights: Array, n_frames: int) -> Array:
 
 def soft_nms(spans: Array, scores: Array, sigma: float, max_out: int, min_score: float) -> Array:
     """Rows of (start, end, score), best first."""
-    kept, scores = [], scores.copy()
+    kept: list[tuple[float, ...]] = []
+    scores = scores.copy()
     while len(kept) < max_out and scores.max(initial=0) > min_score:
         best = scores.argmax()
         kept.append((*spans[best], scores[best]))

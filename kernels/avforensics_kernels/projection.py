@@ -12,7 +12,7 @@ MAX_CLASSES = 64
 
 
 class Projection(NamedTuple):
-    Q: Tensor  # [B, T, m+1] in the scores' type; zero past a clip's length
+    Q: Tensor  # [B, T, m+1] in the scores' type and memory layout; zero past a clip's length
     iterations: Tensor  # [B] int32
     residual: Tensor  # [B] float32: what the solver compares with `tol`
     feasible: Tensor  # [B] bool: sum(target[1:]) <= mean(attention), so equation 1 has a solution
@@ -32,7 +32,7 @@ def ips(
     `scores` is [B, T, m+1], `attention` [B, T], `target` [B, m+1] (column 0 is ignored) and `lengths` [B].
     A clip stops once `residual`, the Frobenius norm of Q's last change, is under `tol`. The algorithm ends
     on a column step, so rows sum to 1 only at convergence, and never if the target is infeasible.
-    Scores under 1e-12 count as 1e-12, and NaN counts as zero. A clip with no attention has only its rows scaled.
+    Scores under 1e-12 count as 1e-12, and NaN counts as zero. With no attention, only the rows are scaled.
     """
     return _project("ips", scores, attention, target, lengths, max_iters, tol, backend)
 
@@ -75,7 +75,7 @@ def _project(
     check_at_least("max_iters", max_iters, 1)
     check_at_least("tol", tol, 0)
     result = Projection(
-        scores.new_empty(scores.shape),
+        torch.empty_like(scores),
         scores.new_empty(n_clips, dtype=torch.int32),
         scores.new_empty(n_clips, dtype=torch.float32),
         scores.new_empty(n_clips, dtype=torch.bool),

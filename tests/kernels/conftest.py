@@ -17,10 +17,10 @@ HAS_TRITON = importlib.util.find_spec("triton") is not None
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 if HAS_TRITON and DEVICE == "cpu":
-    # Triton reads this while it is imported, so a copy that another test module loaded is of no use.
     os.environ["TRITON_INTERPRET"] = "1"
-    if "triton" in sys.modules:
-        raise RuntimeError("triton was imported before TRITON_INTERPRET was set: export TRITON_INTERPRET=1")
+    # Triton reads that while it is imported, which collecting other tests may have done through torch.
+    for name in [name for name in sys.modules if name.split(".")[0] == "triton" and "._C" not in name]:
+        del sys.modules[name]
 
 
 @pytest.fixture(scope="session")
@@ -34,7 +34,7 @@ def per_clip(benchmarks):
 
 
 @pytest.fixture(autouse=True)
-def seeded_and_poisoned(monkeypatch):
+def seeded_and_poisoned(monkeypatch, request):
     """New tensors go to the device under test, and an output that an op leaves unwritten shows."""
 
     def poisoned(self, size, **options):
@@ -42,9 +42,16 @@ def seeded_and_poisoned(monkeypatch):
         return tensor.fill_(torch.nan if tensor.is_floating_point() else 77)
 
     torch.manual_seed(0)
-    monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+    if "unpoisoned" not in request.fixturenames:
+        monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+        monkeypatch.setattr(torch, "empty_like", lambda tensor: torch.full_like(tensor, torch.nan))
     with torch.device(DEVICE), np.errstate(all="ignore"):  # kernels compute lanes that they then discard
         yield
+
+
+@pytest.fixture
+def unpoisoned():
+    """Leaves torch as it is, for the compiler to trace."""
 
 
 @pytest.fixture

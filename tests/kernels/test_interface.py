@@ -30,8 +30,7 @@ def graph_of(n_nodes):
 
 
 @pytest.mark.parametrize("compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
-def test_ops_compile_into_one_graph_for_any_length(backend, compiler, monkeypatch):
-    monkeypatch.delattr(torch.Tensor, "new_empty")  # the poisoned one
+def test_ops_compile_into_one_graph_for_any_length(backend, compiler, unpoisoned):
     torch.compiler.reset()
     compiled = torch.compile(every_op, backend=compiler, fullgraph=True, dynamic=True)
     first, second = inputs(), inputs(31)

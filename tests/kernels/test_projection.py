@@ -23,6 +23,11 @@ def problem(lengths, n_classes, fill=0.3, sharpness=1.0, attention=None):
     return scores, attention, target, lengths
 
 
+def few_frames(n_clips, n_frames, share):
+    """Attention that is zero on most frames, as in TCR; the references then take a path of their own."""
+    return torch.rand(n_clips, n_frames) * (torch.rand(n_clips, n_frames).argsort(1) < share * n_frames)
+
+
 def clips(scores, attention, target, lengths):
     for S, A, q, n in zip(scores, attention, target, lengths, strict=True):
         yield [x.double().cpu().numpy() for x in (S[:n], A[:n], q)]
@@ -64,8 +69,9 @@ def test_ips_matches_float64(per_clip, lengths, n_classes, max_iters):
     assert result.feasible.all()
 
 
-def test_ips_stops_each_clip_on_its_own(per_clip):
-    batch = problem([60, 60, 45], 4, fill=torch.tensor([0.05, 0.5, 0.99]))
+@pytest.mark.parametrize("attended", [1, 0.15])
+def test_ips_stops_each_clip_on_its_own(per_clip, attended):
+    batch = problem([60, 60, 45], 4, torch.tensor([0.05, 0.25, 0.99]), attention=few_frames(3, 60, attended))
     result = ips(*batch, tol=1e-3)
     expected = [per_clip.ips(*clip, 20, 1e-3) for clip in clips(*batch)]
     assert result.iterations.tolist() == [iterations for _, iterations, _ in expected]
@@ -102,10 +108,19 @@ def test_kl_project_finds_what_a_general_optimiser_finds():
 
 
 @pytest.mark.parametrize(
-    ("lengths", "n_classes"), [([225, 1], 4), ([75], 2), ([75], 3), ([300], 11), ([40], 64), ([5000, 70], 4)]
+    ("lengths", "n_classes", "attended"),
+    [
+        ([225, 1], 4, 1),
+        ([225, 90], 4, 0.1),
+        ([75], 2, 1),
+        ([75], 3, 1),
+        ([300], 11, 1),
+        ([40], 64, 1),
+        ([5000, 70], 4, 1),
+    ],
 )
-def test_kl_project_meets_the_conditions_of_the_optimum(lengths, n_classes):
-    batch = problem(lengths, n_classes, fill=0.9)
+def test_kl_project_meets_the_conditions_of_the_optimum(lengths, n_classes, attended):
+    batch = problem(lengths, n_classes, 0.9, attention=few_frames(len(lengths), max(lengths), attended))
     Q = kl_project(*batch).Q
     assert_meets_constraints(Q, batch)
     for solution, (S, A, _) in zip(Q.double().cpu().numpy(), clips(*batch), strict=True):
@@ -124,6 +139,11 @@ def test_kl_project_needs_few_iterations_on_peaked_attention(fill, sharpness, mo
     assert result.iterations.max() <= most_iterations
     assert result.feasible.all()
     assert (result.residual < 2e-6).all()
+
+
+def test_kl_project_converges_on_saturated_scores_of_many_classes():
+    batch = problem([100] * 4, 11, 0.99, sharpness=10, attention=(3 * torch.randn(4, 100) - 2).sigmoid())
+    assert_meets_constraints(kl_project(*batch).Q, batch)
 
 
 def test_kl_project_scales_an_infeasible_target_down():
@@ -169,8 +189,9 @@ def test_strides_do_not_matter_and_inputs_are_left_alone(solve):
 
 
 @both_solvers
-def test_degenerate_clips_give_defined_results(solve):
-    scores, attention, target, lengths = problem([20] * 7, 4)
+@pytest.mark.parametrize("attended", [1, 0.2])
+def test_degenerate_clips_give_defined_results(solve, attended):
+    scores, attention, target, lengths = problem([20] * 7, 4, attention=few_frames(7, 20, attended))
     scores[0, :5], scores[1, :, 2], scores[2, 3] = 0, 0, torch.nan
     attention[3], target[4], lengths[5], lengths[6] = 0, 0, 0, 99
     result = solve(scores, attention, target, lengths)

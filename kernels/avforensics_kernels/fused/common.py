@@ -1,5 +1,8 @@
 """Pieces that several kernels use."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -18,6 +21,15 @@ _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 def dense(*tensors: Tensor | None) -> list[Tensor | None]:
     """Kernels assume contiguous input, which lets the compiler prove that wide loads are aligned."""
     return [None if tensor is None else tensor.contiguous() for tensor in tensors]
+
+
+@contextmanager
+def dense_output(tensor: Tensor) -> Iterator[Tensor]:
+    """Contiguous memory to write in place of `tensor`."""
+    written = tensor if tensor.is_contiguous() else tensor.new_empty(tensor.shape)
+    yield written
+    if written is not tensor:
+        tensor.copy_(written)
 
 
 def block_for(size: int, smallest: int, largest: int) -> int:

@@ -16,6 +16,7 @@ from avforensics_kernels.fused.common import (
     SCORE_FLOOR,
     block_for,
     dense,
+    dense_output,
     join_four,
     load_at_least,
     load_count,
@@ -27,25 +28,33 @@ SCALE_CAP = tl.constexpr(numerics.SCALE_CAP)
 
 
 def ips(
-    scores: Tensor, attention: Tensor, target: Tensor, lengths: Tensor | None, *outputs_and_settings: object
+    scores: Tensor,
+    attention: Tensor,
+    target: Tensor,
+    lengths: Tensor | None,
+    Q: Tensor,
+    *reports_and_settings: object,
 ) -> None:
     n_clips, n_frames, n_classes = scores.shape
     rows = 16 if n_classes <= 8 else 8 if n_classes <= 12 else 4 if n_classes <= 20 else 1
     lanes = block_for(triton.cdiv(n_frames, rows), 128 // rows, 256 if n_classes <= 20 else 128)
     clips = max(1, 32 // lanes)
-    _ips_kernel[(triton.cdiv(n_clips, clips),)](
-        *dense(scores, attention, target, lengths),
-        *outputs_and_settings,
-        n_clips,
-        n_frames,
-        CLASSES=n_classes,
-        ROWS=rows,
-        CLIPS=clips,
-        LANES=lanes,
-        TILED=n_frames > rows * lanes,
-        num_warps=clips * lanes // 32,
-        maxnreg=168 if n_classes <= 4 and lanes <= 32 else None,  # 12 warps per SM instead of 8, unspilled
-    )
+    max_registers = 168 if n_classes <= 4 and lanes <= 32 else None  # 12 warps per SM instead of 8
+    with dense_output(Q) as written:
+        _ips_kernel[(triton.cdiv(n_clips, clips),)](
+            *dense(scores, attention, target, lengths),
+            written,
+            *reports_and_settings,
+            n_clips,
+            n_frames,
+            CLASSES=n_classes,
+            ROWS=rows,
+            CLIPS=clips,
+            LANES=lanes,
+            TILED=n_frames > rows * lanes,
+            num_warps=clips * lanes // 32,
+            maxnreg=max_registers,
+        )
 
 
 @triton.jit(do_not_specialize=["max_iters", "n_clips", "n_frames"])
@@ -82,10 +91,10 @@ def _ips_kernel(
 
     clip = tl.minimum(tl.program_id(0) * CLIPS + tl.arange(0, CLIPS), n_clips - 1)
     zero = tl.zeros([CLIPS], tl.float32)
-    q, v, wanted = (zero,), (zero + 1,), zero
+    q: tl.tuple = (zero,)
+    v, wanted = (zero + 1,) * CLASSES, zero
     for c in tl.static_range(1, CLASSES):
         q += (load_at_least(target + clip.to(tl.int64) * CLASSES + c, clip >= 0, 0.0),)
-        v += (zero + 1,)
         wanted += q[c]
 
     S, A = _load(source, frame, CLASSES, SHAPE)
@@ -158,11 +167,12 @@ def _column_scales(
     if TILED:
         for first in range(A.shape[0] * A.shape[2], end, A.shape[0] * A.shape[2]):
             S, A = _load(source, first + frame, len(q), A.shape)
-            more, so_far = _masses(S, A * _row_scale(S, start)), ()
+            more = _masses(S, A * _row_scale(S, start))
+            so_far: tl.tuple = ()
             for c in tl.static_range(len(mass)):
                 so_far += (mass[c] + more[c],)
             mass = so_far
-    v = (start[0],)
+    v: tl.tuple = (start[0],)
     for c in tl.static_range(1, len(q)):
         v += (tl.where(mass[c - 1] > MASS_FLOOR, q[c] * reciprocal(mass[c - 1]), start[c]),)
     return v
@@ -171,7 +181,7 @@ def _column_scales(
 @triton.jit
 def _masses(S: tl.tuple, weight: tl.tensor) -> tl.tuple:
     """The weighted sums of the classes from 1 on."""
-    mass = ()
+    mass: tl.tuple = ()
     if weight.shape[2] <= 32:
         for c in tl.static_range(1, len(S)):
             mass += (_per_clip(S[c] * weight),)
@@ -191,7 +201,7 @@ def _restart(v: tl.tuple, start: tl.tuple, active: tl.tensor) -> tl.tuple:
     for c in tl.static_range(2, len(v)):
         largest = tl.maximum(largest, v[c])
     shrink = SCALE_CAP * reciprocal(largest)
-    result = (v[0],)
+    result: tl.tuple = (v[0],)
     for c in tl.static_range(1, len(v)):
         result += (tl.where(active, v[c] * shrink, start[c]),)
     return result
@@ -216,7 +226,7 @@ def _load(source: tl.tuple, frame: tl.tensor, CLASSES: tl.constexpr, SHAPE: tl.c
     """The scores and A / T. Classes are read four at a time where that is aligned."""
     scores, attention, n_used, length = source
     used, rows = frame < n_used, scores + frame * CLASSES
-    S = ()
+    S: tl.tuple = ()
     if CLASSES % 4 == 0:
         for c in tl.static_range(0, CLASSES, 4):
             four = load_at_least(rows[:, None] + c + tl.arange(0, 4), used[:, None], SCORE_FLOOR)
@@ -231,7 +241,7 @@ def _load(source: tl.tuple, frame: tl.tensor, CLASSES: tl.constexpr, SHAPE: tl.c
 
 @triton.jit
 def _store(rows: tl.tensor, mask: tl.tensor, S: tl.tuple, u: tl.tensor, v: tl.tuple) -> None:
-    Q = ()
+    Q: tl.tuple = ()
     for c in tl.static_range(len(S)):
         Q += ((S[c] * u * v[c][None, :, None]).reshape(rows.numel),)
     if len(S) % 4 == 0:

@@ -17,6 +17,7 @@ from avforensics_kernels.fused.common import (
     TINY,
     block_for,
     dense,
+    dense_output,
     load_at_least,
     load_count,
     log2,
@@ -32,21 +33,28 @@ SHARE_FLOOR = tl.constexpr(numerics.SHARE_FLOOR)
 
 
 def kl_project(
-    scores: Tensor, attention: Tensor, target: Tensor, lengths: Tensor | None, *outputs_and_settings: object
+    scores: Tensor,
+    attention: Tensor,
+    target: Tensor,
+    lengths: Tensor | None,
+    Q: Tensor,
+    *reports_and_settings: object,
 ) -> None:
     n_clips, n_frames, n_classes = scores.shape
     width = 4 if n_classes <= 4 else block_for(n_classes, 16, 64)  # tl.dot needs 16
     frames = block_for(n_frames, 128, 2048) if width == 4 else 2048 // width
-    _kl_project_kernel[(n_clips,)](
-        *dense(scores, attention, target, lengths),
-        *outputs_and_settings,
-        n_frames,
-        CLASSES=n_classes,
-        WIDTH=width,
-        FRAMES=frames,
-        TILED=n_frames > frames,
-        num_warps=max(1, frames // 256) if width == 4 else 4,
-    )
+    with dense_output(Q) as written:
+        _kl_project_kernel[(n_clips,)](
+            *dense(scores, attention, target, lengths),
+            written,
+            *reports_and_settings,
+            n_frames,
+            CLASSES=n_classes,
+            WIDTH=width,
+            FRAMES=frames,
+            TILED=n_frames > frames,
+            num_warps=max(1, frames // 256) if width == 4 else 4,
+        )
 
 
 @triton.jit(do_not_specialize=["max_iters", "n_frames"])
@@ -112,7 +120,7 @@ def _kl_project_kernel(
             noise = OBJECTIVE_NOISE * (length * per_total + tl.abs(log_sum) + tl.abs(linear))
             if log_sum - linear <= lowest + noise:
                 accepted, lowest, radius = dual, log_sum - linear, tl.maximum(radius, 3 * size)
-                step = _below_zero(_direction(products, tl.maximum(mass, TINY), share, CLASSES), real)
+                step = _below_zero(_direction(products, tl.maximum(mass, TINY), share, radius, CLASSES), real)
                 step *= radius * reciprocal(tl.maximum(tl.maximum(radius, -tl.min(step)), TINY))
             else:
                 step, radius = 0.3 * step, size / 2
@@ -168,13 +176,16 @@ def _below_zero(x: tl.tensor, real: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _direction(products: tl.tensor, mass: tl.tensor, share: tl.tensor, CLASSES: tl.constexpr) -> tl.tensor:
+def _direction(
+    products: tl.tensor, mass: tl.tensor, share: tl.tensor, radius: tl.tensor, CLASSES: tl.constexpr
+) -> tl.tensor:
     column = tl.arange(0, mass.numel)
-    on_diagonal = column[:, None] == column[None, :]
-    diagonal = (1 + RIDGE) * tl.sum(tl.where(on_diagonal, 0.0, products), 1) + MASS_RIDGE * mass
-    hessian = tl.where(on_diagonal, diagonal[:, None], -products)
     gap = tl.where(column < CLASSES, log2(tl.maximum(share, TINY) * reciprocal(mass)), 0.0)
     newton = mass * (gap - tl.sum(mass * gap))
+    damping = MASS_RIDGE * mass + tl.abs(newton) * reciprocal(tl.maximum(radius, TINY))
+    on_diagonal = column[:, None] == column[None, :]
+    diagonal = (1 + RIDGE) * tl.sum(tl.where(on_diagonal, 0.0, products), 1) + damping
+    hessian = tl.where(on_diagonal, diagonal[:, None], -products)
     # Gauss-Jordan elimination. The matrix is diagonally dominant, so it needs no pivoting.
     for k in tl.range(CLASSES, loop_unroll_factor=4 if CLASSES <= 4 else 1):
         row = tl.sum(tl.where(column[:, None] == k, hessian, 0.0), 0)

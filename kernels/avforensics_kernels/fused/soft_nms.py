@@ -1,4 +1,4 @@
-"""Soft-NMS in one launch, a clip per program. One pass over the scores decays them and finds the next best."""
+"""Soft-NMS in one launch, a clip per program. One pass decays the scores and finds the next best."""
 
 import triton
 import triton.language as tl

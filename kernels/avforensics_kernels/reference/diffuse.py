@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from avforensics_kernels.numerics import TINY, series_ratio, series_terms
-from avforensics_kernels.reference.batches import in_use, parts, width_in_use
+from avforensics_kernels.reference.batches import in_use, parts_by_count
 from avforensics_kernels.reference.spans import iou_and_hull
 
 
@@ -29,8 +29,7 @@ def diffuse(
     coefficients[:, 0] /= 2
     all_used = in_use(counts, spans)
     weights.zero_()
-    for part in parts(spans, spans.shape[1] ** 2):
-        nodes = part, slice(width_in_use(all_used[part]))
+    for nodes in parts_by_count(all_used, spans.shape[1]):
         used = all_used[nodes]
         edges = _edges(spans[nodes], classes[nodes], used, same_class, other_class)
         transposed = edges.div_(edges.sum(1, keepdim=True).clamp_(min=TINY))

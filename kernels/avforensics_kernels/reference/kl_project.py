@@ -14,26 +14,26 @@ from torch import Tensor
 from avforensics_kernels import numerics
 from avforensics_kernels.numerics import MASS_FLOOR, SHARE_FLOOR, TINY
 from avforensics_kernels.reference.batches import none_left
-from avforensics_kernels.reference.problem import project
+from avforensics_kernels.reference.problem import Frames, project
 
 _total = partial(torch.sum, dim=1, keepdim=True)
 
 
 def _solve(
-    S: Tensor, A: Tensor, q: Tensor, used: Tensor, max_iters: int, tol: float
+    frames: Frames, core: Frames, q: Tensor, length: Tensor, max_iters: int, tol: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    length, peak = used.sum(2), A.amax(2).clamp(min=MASS_FLOOR)
+    peak = core.A.amax(2).clamp(min=MASS_FLOOR)
     attended = peak > MASS_FLOOR
-    share = _shares(q[..., 0] * length, A.sum(2))
-    A = A / peak[..., None]
+    share = _shares(q * length, core.A.sum(2))
+    A = core.A / peak[..., None]
     total = A.sum(2).clamp(min=1)
 
     dual, accepted, step, residual = (torch.zeros_like(like) for like in (share, share, share, total))
     lowest, radius = torch.full_like(total, math.inf), torch.full_like(total, numerics.FIRST_RADIUS)
     active, iterations = torch.ones_like(attended), torch.zeros_like(total, dtype=torch.int32)
     for iteration in range(1, max_iters + 1):
-        # The largest λ is 0, so nothing overflows. The clamp avoids subnormal numbers, slow on the CPU.
-        Q = (dual[..., None] * math.log(2) * A).clamp_(min=-58).exp_().mul_(S)
+        # The largest λ is 0, so nothing overflows. The clamps avoid subnormal numbers, slow on the CPU.
+        Q = (dual[..., None] * math.log(2) * A).clamp_(min=-58).exp_().mul_(core.S)
         row_sums = _total(Q)
         weighted = Q.div_(row_sums).clamp_(min=1e-18) * A
         mass = weighted.sum(2) / total
@@ -43,19 +43,24 @@ def _solve(
         if iteration == max_iters or none_left(active):
             break
 
-        log_sum, linear = row_sums.log2_().mul_(used).sum(2) / total, _total(dual * share)
+        log_sum, linear = row_sums.log2_().mul_(core.used).sum(2) / total, _total(dual * share)
         noise = numerics.OBJECTIVE_NOISE * (length / total + log_sum.abs() + linear.abs())
         better = log_sum - linear <= lowest + noise
         size = step.amax(1, keepdim=True) - step.amin(1, keepdim=True)
         radius = torch.where(better, torch.maximum(radius, 3 * size), size / 2)
-        fresh = _direction(weighted @ weighted.mT / total[..., None], mass.clamp(min=TINY), share)
+        fresh = _direction(weighted @ weighted.mT / total[..., None], mass.clamp(min=TINY), share, radius)
         fresh -= fresh.amax(1, keepdim=True)
         fresh *= radius / torch.maximum(radius, -fresh.amin(1, keepdim=True)).clamp(min=TINY)
         step = torch.where(better, fresh, 0.3 * step)
         accepted, lowest = dual.where(better, accepted), (log_sum - linear).where(better, lowest)
         moved = accepted + step
         dual = torch.where(active, moved - moved.amax(1, keepdim=True), dual)
-    return Q.mul_(used), iterations[:, 0], residual[:, 0]
+    Q *= core.used
+    if core.places is not None:
+        # The frames without attention are only normalised.
+        rest = frames.S.mul_((frames.used - frames.A.sign()).div_(_total(frames.S)))
+        Q = rest.scatter_add_(2, core.places, Q)
+    return Q, iterations[:, 0], residual[:, 0]
 
 
 def _shares(wanted: Tensor, available: Tensor) -> Tensor:
@@ -66,16 +71,19 @@ def _shares(wanted: Tensor, available: Tensor) -> Tensor:
     return share / _total(share)
 
 
-def _direction(products: Tensor, mass: Tensor, share: Tensor) -> Tensor:
+def _direction(products: Tensor, mass: Tensor, share: Tensor, radius: Tensor) -> Tensor:
     """Newton's step, or that of plain iterative scaling where Newton's would go uphill.
 
     The Hessian is the Laplacian of `products`. Built from the entries off the diagonal, it loses no digits.
     """
+    gap = (share / mass).log2()
+    pull = mass * (gap - _total(mass * gap))
+    # A class with no curvature would ask for a huge step, and the trust region would then halt the others.
+    damping = numerics.MASS_RIDGE * mass + pull.abs() / radius.clamp(min=TINY)
     hessian = -products
     diagonal = hessian.diagonal(dim1=1, dim2=2).zero_()
-    diagonal.copy_(numerics.MASS_RIDGE * mass - (1 + numerics.RIDGE) * hessian.sum(2))
-    gap = (share / mass).log2()
-    newton = torch.linalg.solve_ex(hessian, mass * (gap - _total(mass * gap)))[0]
+    diagonal.copy_(damping - (1 + numerics.RIDGE) * hessian.sum(2))
+    newton = torch.linalg.solve_ex(hessian, pull)[0]
     newton -= _total(newton * share)
     return torch.where(_total(newton * (share - mass)) > 0, newton, gap)
 

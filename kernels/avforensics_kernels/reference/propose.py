@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from avforensics_kernels.reference.batches import in_use, parts
+from avforensics_kernels.reference.batches import in_use, parts, ranks
 
 
 def propose(
@@ -20,30 +20,34 @@ def propose(
     n_classes, max_proposals = curves.shape[2], scores.shape[1]
     for output in (spans, scores, classes):
         output.zero_()
-    for part in parts(curves, curves[0].numel()):
-        used = in_use(None if lengths is None else lengths[part], curves[part])
-        values = curves[part].mT.contiguous().float().nan_to_num(0.0, 0.0, 0.0)
-        row, start, end = _runs(_levels(values, used, thresholds), len(thresholds))
-        clip = row // n_classes
-        score = _contrast(values.flatten(0, 1), row, start, end, used.sum(1)[clip], margin)
+    used = in_use(lengths, curves).float()
+    length = used.sum(1).long()
+    for part in parts(curves, curves[0].numel() // 2):
+        values = curves[part].mT.contiguous().flatten(0, 1).float().nan_to_num(0.0, 0.0, 0.0)
+        (high,) = (values.amax(1) > thresholds[0]).nonzero(
+            as_tuple=True
+        )  # most classes are absent from a clip
+        values, inside = values.index_select(0, high), used[part].index_select(0, high // n_classes)
+        row, start, end = _runs(_levels(values, inside, thresholds), len(thresholds))
+        clip, label = high[row] // n_classes, high[row] % n_classes
+        score = _contrast(values, row, start, end, length[part][clip], margin)
 
-        found = torch.bincount(clip, minlength=len(used))
+        rank, found = ranks(clip, len(used[part]))
         order = _best_first(clip, score)
-        rank = torch.arange(len(clip), device=clip.device) - (found.cumsum(0) - found)[clip]
         kept = (rank < max_proposals).nonzero()[:, 0]
         slot, order = (clip[kept], rank[kept]), order[kept]
         spans[part][slot] = torch.stack([start[order], end[order]], 1).float()
         scores[part][slot] = score[order]
-        classes[part][slot] = row[order] % n_classes
+        classes[part][slot] = label[order]
         counts[part] = found.clamp(max=max_proposals)
 
 
 def _levels(values: Tensor, used: Tensor, thresholds: tuple[float, ...]) -> Tensor:
-    """[B * C, T + 2]: how many thresholds each frame is above, with a zero before and after the clip."""
+    """[N, T + 2]: how many thresholds each frame is above, with a zero before and after the clip."""
     levels, above = torch.zeros_like(values), torch.empty_like(values)
     for threshold in thresholds:
         levels += torch.gt(values, threshold, out=above)  # as floats, which the CPU compares in vectors
-    return F.pad(levels.mul_(used[:, None].float()).flatten(0, 1), (1, 1))
+    return F.pad(levels.mul_(used), (1, 1))
 
 
 def _runs(levels: Tensor, n_levels: int) -> tuple[Tensor, Tensor, Tensor]:
