@@ -10,6 +10,7 @@ import torch
 
 from avforensics import detections, storage
 from avforensics.config import Config, build
+from avforensics.devices import default_device
 from avforensics.errors import DecodeError, InputError
 from avforensics.features.extract import Sample, decode, extract
 from avforensics.methods.base import Batch, Detections
@@ -20,10 +21,6 @@ from avforensics.training.stages import for_inference, load_model
 
 FORMAT = 1
 DESCRIPTION = "run.json"  # written last: a folder without it is not a run
-
-
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def weights_file(folder: str, stage_name: str) -> str:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from avforensics import storage
+from avforensics.devices import mixed_precision
 from avforensics.errors import InputError
 from avforensics.features.clips import Clips
 from avforensics.methods.base import Batch, Model
@@ -41,15 +42,6 @@ class Worker:
     def barrier(self) -> None:
         if self.n_workers > 1:
             torch.distributed.barrier()
-
-
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """bf16 where the hardware computes in it; emulated, it is slower than fp32."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return torch.autocast(device.type, torch.bfloat16, enabled=native)
 
 
 def lr_factor(step: int, n_steps: int, warmup: float) -> float:
