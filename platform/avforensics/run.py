@@ -1,7 +1,9 @@
 """A run: a trained method in a folder of its own, and all that predicting needs. No Ray."""
 
 import json
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 
@@ -101,7 +103,7 @@ class Run:
             tables, pl.DataFrame(failed, {"id": pl.String, "error": pl.String}, orient="row")
         )
 
-    def predict(self, videos: Iterable[tuple[str, str]]) -> pl.DataFrame:
+    def predict(self, videos: Iterable[tuple[str, str]], threads: int = 1) -> pl.DataFrame:
         """The predictions table for pairs of id and path. An unreadable video stays in it, with its cause."""
 
         def attempt(clip_id: str, path: str) -> tuple[str, Sample | DecodeError]:
@@ -110,4 +112,15 @@ class Run:
             except DecodeError as error:
                 return clip_id, error
 
-        return self.score(attempt(clip_id, path) for clip_id, path in videos)
+        def ahead(pool: ThreadPoolExecutor) -> Iterator[tuple[str, Sample | DecodeError]]:
+            pending: deque[Future] = deque()
+            for video in videos:
+                pending.append(pool.submit(attempt, *video))
+                if len(pending) > threads:
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
+
+        # A pretrained encoder keeps the device busy on its own, and should be loaded once.
+        threads = 1 if any(extractor.heavy for extractor in self.extractors.values()) else min(threads, 16)
+        with ThreadPoolExecutor(threads) as pool:
+            return self.score(ahead(pool))

@@ -71,7 +71,10 @@ def list_files(uri: str, recursive: bool = True) -> list[str]:
     """Sorted names of the files under a folder, relative to it. A missing folder has none."""
     filesystem, path = resolve(uri)
     found = filesystem.get_file_info(pafs.FileSelector(path, allow_not_found=True, recursive=recursive))
-    return sorted(entry.path[len(path) :].lstrip("/") for entry in found if entry.is_file)
+    try:
+        return sorted(entry.path[len(path) :].lstrip("/") for entry in found if entry.is_file)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{uri} holds a file whose name is not UTF-8: {error.object[-80:]!r}") from error
 
 
 def open_input(uri: str) -> pa.NativeFile:

@@ -7,7 +7,7 @@ import tempfile
 import uuid
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
@@ -26,6 +26,8 @@ QUIET = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
 }
+# glibc otherwise returns each batch's tensors to the kernel, and faults them in again: a fifth of a CPU step.
+KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 29), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
 
 
 @contextmanager
@@ -61,7 +63,7 @@ def _start_local() -> None:
     )
     os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"  # binds every service to the loopback address
     os.environ["RAY_AUTH_TOKEN"] = _TOKEN
-    real_home = {"HOME": str(Path.home())}
+    worker_env = {"HOME": str(Path.home()), **KEEP_MEMORY}
     # Ray asks the cloud metadata addresses who hosts it, even with usage reporting off, unless it finds this
     # file. So its own processes get a home that has it, and our workers get the user's back.
     Path(_HOME.name, "ray_bootstrap_config.yaml").write_text("{}")
@@ -71,7 +73,7 @@ def _start_local() -> None:
             include_dashboard=False,
             log_to_driver=False,
             logging_level=logging.ERROR,
-            runtime_env={"env_vars": real_home},
+            runtime_env={"env_vars": worker_env},
             _node_ip_address="127.0.0.1",
         )
 
@@ -84,13 +86,13 @@ def _loopback_interface() -> str:
     return "lo" if os.uname().sysname == "Linux" else "lo0"
 
 
-def require_shared(cache: str, inputs: list[str]) -> None:
+def require_shared(cache: str | None, inputs: list[str]) -> None:
     """Fail at once if a node cannot see what the driver wrote to `cache`, or cannot see the `inputs`."""
     here = ray.get_runtime_context().get_node_id()
     nodes = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
     if not nodes:
         return
-    with marked(cache) as marker:
+    with marked(cache) if cache else nullcontext(inputs[0]) as marker:
         uris = [marker, *inputs]
         look = ray.remote(num_cpus=0)(require_visible)
         asked = [

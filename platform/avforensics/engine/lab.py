@@ -43,7 +43,7 @@ class Lab:
             [settings.config[name] for name in ("data", "visual", "audio", "subset", "split_seed", "cache")]
         )
         if key not in self._prepared:
-            self._prepared[key] = ingest.prepare(settings)
+            self._prepared[key] = self._prepare(settings)
         return self._prepared[key]
 
     def plan(self, name: str, changes: Mapping[str, Any] | Settings | None = None) -> Trial:
@@ -93,6 +93,9 @@ class Lab:
         for name, cause in failures.items():
             self._fail(name, cause)
         return self._any({name: results[name] for name in tasks if name in results})
+
+    def _prepare(self, settings: Settings) -> Prepared:
+        return ingest.prepare(settings)
 
     def _trunks(self, trials: Sequence[Trial]) -> list[Job]:
         """Per first stage, the stages up to the last one that is heavy or that several trials need."""

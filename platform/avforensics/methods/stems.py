@@ -50,7 +50,7 @@ class PixelStem(nn.Module):
         super().__init__()
         if shape[2] != 1:
             raise InputError("this method reads grey pixels or encoder features, not colour frames")
-        self.blocks = nn.Sequential(_block(3, 32, 4, 4, 0), _block(32, 32, 3, 2, 1), _block(32, 48, 3, 2, 1))
+        self.blocks = nn.Sequential(_block(4, 32, 4, 4, 0), _block(32, 32, 3, 2, 1), _block(32, 48, 3, 2, 1))
         self.n_out = 48 * math.prod(math.ceil((size - 2 * JITTER_PX) // 4 / 4) for size in shape[:2])
 
     def forward(self, frames: Tensor, mask: Tensor, draws: Tensor | None) -> Tensor:
@@ -64,8 +64,15 @@ class PixelStem(nn.Module):
         laplacian.sub_(grey[..., 1:-1, 2:]).sub_(grey[..., 1:-1, :-2])
         detail.abs_().add_(0.03).log_()
         detail -= masked_mean(detail, mask)
-        change = grey.diff(dim=1, prepend=grey[:, :1]).mul_(4)
-        planes = torch.stack([grey.mul_(0.5), change, detail], -1).flatten(0, 1).permute(0, 3, 1, 2)
+        change = grey.diff(dim=1).mul_(4 * mask[:, 1:, None, None])
+        # Filled in place and in the convolution's own type: these copies cost as much as the convolutions.
+        kind = grey.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else grey.dtype
+        planes = grey.new_empty(*grey.shape, 4, dtype=dtype)
+        planes[..., 0], planes[..., 1] = grey.mul_(0.5), detail
+        planes[:, 1:, ..., 2] = planes[:, :-1, ..., 3] = change  # both ways, or the evidence would lag
+        planes[:, 0, ..., 2] = planes[:, -1, ..., 3] = 0
+        planes = planes.flatten(0, 1).permute(0, 3, 1, 2)
         return self.blocks(planes).permute(0, 2, 3, 1).reshape(*mask.shape, -1)
 
 

@@ -2,7 +2,7 @@ _target_: avforensics.methods.gem_tfl.GemTfl
 enhancement:
   width: ${profile.gem_tfl.width}
   heads: ${profile.gem_tfl.heads}
-  layers: 1
+  layers: 0
   local: true
 schedule:
   epochs: ${profile.gem_tfl.phase1.epochs}
@@ -31,5 +31,6 @@ phase2:
     lr: ${profile.gem_tfl.phase2.lr}
     warmup: 0.1
     weight_decay: 0.05
+  layers: 0
   levels: 4
   reuse_embedding: true

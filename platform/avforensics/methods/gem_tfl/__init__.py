@@ -1,6 +1,6 @@
 """GEM-TFL (Zhu et al., CVPR 2026): temporal forgery localization from clip labels alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from avforensics.methods.base import Schedule, Stage
 from avforensics.methods.gem_tfl.classifier import Classifier, Pooling
@@ -14,6 +14,7 @@ from avforensics.methods.gem_tfl.pseudo_labels import Gpr, PseudoLabels, Tcr
 class Phase2:
     schedule: Schedule
     enabled: bool = True
+    layers: int = 1  # of feature enhancement
     levels: int = 4
     reuse_embedding: bool = False
 
@@ -38,4 +39,5 @@ class GemTfl:
         last = self.phase2
         if not last.enabled:
             return stages
-        return (*stages, Localizer(self.enhancement, last.schedule, last.levels, last.reuse_embedding))
+        enhancement = replace(self.enhancement, layers=last.layers)
+        return (*stages, Localizer(enhancement, last.schedule, last.levels, last.reuse_embedding))

@@ -1,0 +1,3 @@
+from avforensics.cli import main
+
+main()

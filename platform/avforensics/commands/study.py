@@ -1,0 +1,14 @@
+"""`avforensics study`."""
+
+import argparse
+
+from avforensics.config import build
+from avforensics.engine.lab import Lab
+from avforensics.settings import Settings
+
+
+def run(args: argparse.Namespace) -> None:
+    settings = Settings.of(args.config)
+    study = build(settings.config["study"], "study")
+    with Lab.open(settings) as lab:
+        study.run(lab)

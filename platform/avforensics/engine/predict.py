@@ -1,0 +1,38 @@
+"""Scoring many videos on Ray Data, in actors that keep the run loaded."""
+
+import polars as pl
+import pyarrow as pa
+import ray.data
+
+from avforensics import predictions, run, storage
+from avforensics.engine import data
+from avforensics.engine.cluster import connect, require_shared
+from avforensics.engine.resources import Capacity, assigned_device
+from avforensics.settings import Cluster
+
+
+class PredictVideos:
+    def __init__(self, folder: str) -> None:
+        self.run = run.Run(folder, assigned_device())
+
+    def __call__(self, block: pa.Table) -> pa.Table:
+        table = self.run.predict(pl.DataFrame(block).select("id", "path").iter_rows())
+        return table.select(*predictions.SCHEMA).to_arrow(compat_level=pl.CompatLevel.oldest())
+
+
+def predict(folder: str, videos: pl.DataFrame, address: str | None) -> pl.DataFrame:
+    with connect(address):
+        seen = [path for path in videos["path"].head(20) if storage.exists(path)][:1]
+        require_shared(None, [storage.join(folder, run.DESCRIPTION), *seen])
+        block_rows = data.block_rows_for(len(videos))
+        share = Capacity.of_cluster().share(Cluster(), -(-len(videos) // block_rows), small=True)
+        blocks = data.dataset(videos, block_rows, "predict").map_batches(
+            PredictVideos,
+            fn_constructor_args=[folder],
+            batch_size=None,
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=share.at_once),
+            num_cpus=share.cpus,
+            num_gpus=share.gpus,
+        )
+        return pl.concat(data.results(blocks, "Predicting", len(videos)))

@@ -1,0 +1,76 @@
+"""Tiny generated data, tiny models, and a stand-in for the engine that needs no Ray."""
+
+import pytest
+
+TINY = [
+    "data.n_clips=40",
+    "profile.gem_tfl.width=16",
+    "profile.gem_tfl.phase1={epochs:2,batch_size:8}",
+    "profile.gem_tfl.phase2={epochs:2,batch_size:8}",
+]
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="session")
+def tiny(cache):
+    """Overrides that make every run small."""
+    return [*TINY, f"cache={cache}"]
+
+
+@pytest.fixture(scope="session")
+def make_lab(tiny, tmp_path_factory):
+    """`make_lab("study=sweep_ema", ...)`: a Lab with those overrides that does everything in this process."""
+    from avforensics.config import compose
+    from avforensics.datasets import manifest
+    from avforensics.engine.lab import Lab
+    from avforensics.features.catalog import Catalog
+    from avforensics.settings import Settings
+    from avforensics.training.loop import Worker
+    from avforensics.training.trial import Prepared
+
+    class LocalLab(Lab):
+        def _prepare(self, settings):
+            options, catalog = settings.options, Catalog(settings.options.cache, settings.extractors)
+            table = manifest.load(settings.data, options.subset, split_seed=options.split_seed)
+            stamped = catalog.stamp(table)
+            passing = catalog.add(catalog.jobs(stamped).iter_rows(named=True))
+            return Prepared(table, *catalog.clips(stamped, passing))
+
+        def train(self, trial):
+            if not trial.is_done():
+                trial.complete(self.data(trial.settings), Worker())
+
+        def complete(self, trials):
+            for trial in trials:
+                self.train(trial)
+            return list(trials)
+
+        def map(self, tasks, title):
+            return {name: task(Worker()) for name, task in tasks.items()}
+
+    def make(*overrides):
+        output = tmp_path_factory.mktemp("output")
+        own_data = any(override.startswith("data=") for override in overrides)
+        base = [override for override in tiny if not (own_data and override.startswith("data."))]
+        return LocalLab(Settings.of(compose([*base, f"output={output}", *overrides])))
+
+    return make
+
+
+@pytest.fixture
+def lab(make_lab):
+    return make_lab()
+
+
+@pytest.fixture(scope="session")
+def run_folder(make_lab):
+    """A saved run of a tiny `gem_tfl`."""
+    lab = make_lab("method=gem_tfl")
+    trial = lab.plan("tiny")
+    lab.train(trial)
+    trial.save(lab.data(), lab.settings.options.output)
+    return lab.settings.options.output
