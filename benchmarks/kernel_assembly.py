@@ -58,12 +58,11 @@ def disassemble(kernel: CompiledKernel) -> str:
 
 
 def describe(kernel: CompiledKernel, listing: str) -> dict[str, Any]:
-    """Static counts per thread; `loop` is the longest stretch that a branch jumps back over."""
+    """Static counts per thread; a loop is a stretch that a conditional branch jumps back over."""
     code = [(int(at, 16), text) for at, text in re.findall(r"/\*([0-9a-f]{4,})\*/\s+(.*?);", listing)]
-    jumps = [(re.search(r"BRA.* 0x([0-9a-f]+)", text), at) for at, text in code]
-    loops = [(int(jump[1], 16), at) for jump, at in jumps if jump and int(jump[1], 16) < at]
-    first, last = max(loops, key=lambda loop: loop[1] - loop[0], default=(0, -1))
-    loop = [text for at, text in code if first <= at <= last]
+    jumps = [(re.search(r"^@.*BRA.* 0x([0-9a-f]+)", text), at) for at, text in code]
+    bounds = [(int(jump[1], 16), at) for jump, at in jumps if jump and int(jump[1], 16) < at]
+    loops = [[text for at, text in code if first <= at <= last] for first, last in bounds]
     usage = dict(re.findall(r"\b(REG|STACK):(\d+)", listing))
     return {
         "binary": kernel.hash[:8],
@@ -73,9 +72,9 @@ def describe(kernel: CompiledKernel, listing: str) -> dict[str, Any]:
         "shared_bytes": kernel.metadata.shared,
         "instructions": len(code),
         "wide_loads": sum("LDG.E.128" in text for _, text in code),
-        "loop": len(loop),
-        "loop_shuffles": sum("SHFL" in text for text in loop),
-        "loop_shared": sum(bool(re.search(r"\b(LDS|STS)", text)) for text in loop),
+        "loops": [len(loop) for loop in loops],
+        "loop_shuffles": [sum("SHFL" in text for text in loop) for loop in loops],
+        "loop_shared": [sum("LDS" in text or "STS" in text for text in loop) for loop in loops],
     }
 
 
