@@ -55,7 +55,7 @@ class Clips:
                 if isinstance(source, Store)
             }
             for i, row in enumerate(block.iter_rows(named=True)):
-                streams = {name: arrays[i] for name, arrays in stored.items()}
+                streams = {name: arrays[i][: row["n_frames"]] for name, arrays in stored.items()}
                 yield Sample(streams | self._decode(row), row["start_frame"])
 
     def _decode(self, row: dict) -> dict[str, np.ndarray]:

@@ -34,9 +34,13 @@ class Imported(Extractor):
 
     def frame_bytes(self) -> int:
         names = [name for name in storage.list_files(self.root) if name.endswith(self.suffix)]
-        if not names:
-            raise InputError(f"{self.root} holds no {self.suffix} file")
-        return 2 * self._load(storage.join(self.root, names[0]))[0].shape[1]
+        cause = ""
+        for name in names:
+            try:
+                return 2 * self._load(storage.join(self.root, name))[0].shape[1]
+            except DecodeError as error:  # it costs its own clip only
+                cause = cause or f" that can be used; {name}: {error}"
+        raise InputError(f"{self.root} holds no {self.suffix} file{cause}")
 
     def read(self, clip_id: str, n_frames: int | None) -> np.ndarray:
         """`[n_frames, D]`, each frame the mean over its time. With no `n_frames`, as long as the file."""

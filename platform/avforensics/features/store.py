@@ -86,10 +86,16 @@ class Store:
         try:
             with storage.open_input(storage.join(self.uri, part)) as file:
                 return self._tabulate(part, self._footer(pq.read_metadata(file))["index"])
-        except pa.ArrowInvalid:  # cut short by a power failure: its clips count as missing
+        except (pa.ArrowInvalid, OSError) as error:
+            # Arrow reports a garbled footer as an OSError, as it does a fault of the disk or the network.
+            if isinstance(error, OSError) and "thrift" not in str(error):
+                raise
+            # Cut short or damaged by a power failure: its clips count as missing.
             return self._tabulate(part, [])
 
     def _footer(self, metadata: pq.FileMetaData) -> dict:
+        if b"avforensics" not in (metadata.metadata or {}):
+            raise pa.ArrowInvalid("not a part of a feature store")
         footer = json.loads(metadata.metadata[b"avforensics"])
         if footer["format"] > FORMAT:
             raise InputError(
