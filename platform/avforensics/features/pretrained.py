@@ -123,7 +123,7 @@ class ImageEncoder(Pretrained):
         network.to(device)
         for module in network.modules():
             if isinstance(module, torch.nn.Conv2d):
-                module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                module.to(memory_format=torch.channels_last)
         black, mixing = colours[0].to(device), ((colours[1:] - colours[0]).T / 255).to(device)
 
         def rows(chunks: Iterator[np.ndarray]) -> Iterator[Tensor]:

@@ -1,4 +1,4 @@
-"""Finding and loading a timm or Hugging Face model: safetensors only, no remote code, nothing on the console."""
+"""Finding and loading a timm or Hugging Face model, quietly: safetensors only, and no remote code."""
 
 import importlib.util
 import json
@@ -25,8 +25,8 @@ def loading(name: str, library: str) -> Iterator[None]:
     with ExitStack() as undo:
         undo.callback(logging.disable, logging.root.manager.disable)
         logging.disable(logging.ERROR)
-        # A `kernels/` folder on the path, such as ours, passes for the package that transformers can use.
-        if (spec := importlib.util.find_spec("kernels")) and spec.origin is None:
+        # A `kernels/` folder or `kernels.py` on the path passes for the package that transformers imports.
+        if (spec := importlib.util.find_spec("kernels")) and Path(spec.origin or "").stem != "__init__":
             sys.modules["kernels"] = None  # type: ignore[assignment]
             undo.callback(sys.modules.pop, "kernels")
         try:
