@@ -14,7 +14,7 @@ Pair = int | tuple[int, int]
 JITTER_PX = 4  # pixels cut from each side of a stored frame; training moves the cut
 
 
-def _block(n_in: int, n_out: int, size: Pair, stride: Pair, padding: Pair) -> nn.Module:
+def conv_block(n_in: int, n_out: int, size: Pair, stride: Pair, padding: Pair) -> nn.Module:
     layers = nn.Sequential(
         nn.Conv2d(n_in, n_out, size, stride, padding, bias=False), nn.BatchNorm2d(n_out), nn.ReLU(True)
     )
@@ -50,7 +50,9 @@ class PixelStem(nn.Module):
         super().__init__()
         if shape[2] != 1:
             raise InputError("this method reads grey pixels or encoder features, not colour frames")
-        self.blocks = nn.Sequential(_block(4, 32, 4, 4, 0), _block(32, 32, 3, 2, 1), _block(32, 48, 3, 2, 1))
+        self.blocks = nn.Sequential(
+            conv_block(4, 32, 4, 4, 0), conv_block(32, 32, 3, 2, 1), conv_block(32, 48, 3, 2, 1)
+        )
         self.n_out = 48 * math.prod(math.ceil((size - 2 * JITTER_PX) // 4 / 4) for size in shape[:2])
 
     def forward(self, frames: Tensor, mask: Tensor, draws: Tensor | None) -> Tensor:
@@ -82,13 +84,17 @@ class MelStem(nn.Module):
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         self.bands = nn.ModuleList(
-            [_block(1, 16, (3, 5), (1, 2), (1, 2)), _block(16, 32, 3, 2, 1), _block(32, 32, 3, 2, 1)]
+            [
+                conv_block(1, 16, (3, 5), (1, 2), (1, 2)),
+                conv_block(16, 32, 3, 2, 1),
+                conv_block(32, 32, 3, 2, 1),
+            ]
         )
         self.pulses = nn.ModuleList()
         self.n_out = 32 * N_BANDS // 8
         if n_pulses := shape[1] - N_BANDS:
             self.pulses.extend(
-                [_block(n_pulses, 64, (3, 1), 1, (1, 0)), _block(64, 64, (8, 1), (4, 1), (2, 0))]
+                [conv_block(n_pulses, 64, (3, 1), 1, (1, 0)), conv_block(64, 64, (8, 1), (4, 1), (2, 0))]
             )
             self.n_out += 64
 
