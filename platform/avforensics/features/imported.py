@@ -49,7 +49,8 @@ class Imported(Extractor):
         n_frames = n_frames or max(int(to_frames(duration_s)), 1)
         if abs(duration_s - to_seconds(n_frames)) > MAX_MISMATCH_S:
             raise DecodeError(
-                f"its features last {duration_s:.2f} s at {fps:g} a second, the video {to_seconds(n_frames):.2f} s"
+                f"its features last {duration_s:.2f} s at {fps:g} a second,"
+                f" the video {to_seconds(n_frames):.2f} s"
             )
         edges = to_seconds(np.arange(n_frames + 1)) * fps
         values = np.pad(values, ((0, max(int(edges[-1]) + 1 - len(values), 0)), (0, 0)), "edge")
