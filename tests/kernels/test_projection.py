@@ -58,6 +58,7 @@ def assert_meets_constraints(Q, batch):
         ([2048], 8, 5),
         ([30], 2, 1),
         ([130], 64, 2),
+        ([30, 7], 13, 20),
         ([9000, 4097], 4, 3),
     ],
 )
@@ -69,9 +70,11 @@ def test_ips_matches_float64(per_clip, lengths, n_classes, max_iters):
     assert result.feasible.all()
 
 
-@pytest.mark.parametrize("attended", [1, 0.15])
-def test_ips_stops_each_clip_on_its_own(per_clip, attended):
-    batch = problem([60, 60, 45], 4, torch.tensor([0.05, 0.25, 0.99]), attention=few_frames(3, 60, attended))
+@pytest.mark.parametrize(("n_classes", "attended"), [(4, 1), (4, 0.15), (13, 1)])
+def test_ips_stops_each_clip_on_its_own(per_clip, n_classes, attended):
+    batch = problem(
+        [60, 60, 45], n_classes, torch.tensor([0.05, 0.25, 0.99]), attention=few_frames(3, 60, attended)
+    )
     result = ips(*batch, tol=1e-3)
     expected = [per_clip.ips(*clip, 20, 1e-3) for clip in clips(*batch)]
     assert result.iterations.tolist() == [iterations for _, iterations, _ in expected]
@@ -81,8 +84,9 @@ def test_ips_stops_each_clip_on_its_own(per_clip, attended):
         np.testing.assert_allclose(Q[: len(wanted)].cpu(), wanted, rtol=1e-5)
 
 
-def test_ips_follows_algorithm_1_where_its_scales_would_overflow(per_clip):
-    batch = problem([50, 64], 4, fill=1000)
+@pytest.mark.parametrize("n_classes", [4, 13])
+def test_ips_follows_algorithm_1_where_its_scales_would_overflow(per_clip, n_classes):
+    batch = problem([50, 64], n_classes, fill=1000)
     result = ips(*batch, tol=0)
     assert_is_algorithm_1(result, batch, per_clip, 20)
     assert not result.feasible.any()
@@ -189,9 +193,9 @@ def test_strides_do_not_matter_and_inputs_are_left_alone(solve):
 
 
 @both_solvers
-@pytest.mark.parametrize("attended", [1, 0.2])
-def test_degenerate_clips_give_defined_results(solve, attended):
-    scores, attention, target, lengths = problem([20] * 7, 4, attention=few_frames(7, 20, attended))
+@pytest.mark.parametrize(("n_classes", "attended"), [(4, 1), (4, 0.2), (13, 1)])
+def test_degenerate_clips_give_defined_results(solve, n_classes, attended):
+    scores, attention, target, lengths = problem([20] * 7, n_classes, attention=few_frames(7, 20, attended))
     scores[0, :5], scores[1, :, 2], scores[2, 3] = 0, 0, torch.nan
     attention[3], target[4], lengths[5], lengths[6] = 0, 0, 0, 99
     result = solve(scores, attention, target, lengths)

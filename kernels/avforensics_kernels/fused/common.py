@@ -13,6 +13,7 @@ from avforensics_kernels import numerics
 FEASIBLE_SLACK = tl.constexpr(numerics.FEASIBLE_SLACK)
 INFINITY = tl.constexpr(float("inf"))
 MASS_FLOOR = tl.constexpr(numerics.MASS_FLOOR)
+SCALE_CAP = tl.constexpr(numerics.SCALE_CAP)
 SCORE_FLOOR = tl.constexpr(numerics.SCORE_FLOOR)
 TINY = tl.constexpr(numerics.TINY)
 _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
@@ -72,6 +73,30 @@ def load_count(counts: tl.tensor | None, clip: tl.tensor, capacity: tl.tensor) -
     else:
         count = tl.minimum(tl.maximum(tl.load(counts + clip).to(tl.int32), 0), capacity)
     return count.to(tl.int32)
+
+
+@triton.jit
+def load_tile(source: tl.tuple, frame: tl.tensor, column: tl.tensor, CLASSES: tl.constexpr) -> tl.tuple:
+    """Scores [frames, columns] and attention [frames] of one clip. Columns past the classes are zero."""
+    scores, attention, length = source
+    used, real = frame < length, column[None, :] < CLASSES
+    S = load_at_least(
+        scores + frame[:, None].to(tl.int64) * CLASSES + column, used[:, None] & real, SCORE_FLOOR
+    )
+    return tl.where(real, S, 0.0), load_at_least(attention + frame, used, 0.0)
+
+
+@triton.jit
+def store_tile(
+    Q: tl.tensor,
+    clip: tl.tensor,
+    frame: tl.tensor,
+    n_frames: tl.tensor,
+    tile: tl.tensor,
+    CLASSES: tl.constexpr,
+) -> None:
+    column, row = tl.arange(0, tile.shape[1]), clip * n_frames + frame[:, None]
+    tl.store(Q + row * CLASSES + column, tile, (frame[:, None] < n_frames) & (column < CLASSES))
 
 
 @triton.jit

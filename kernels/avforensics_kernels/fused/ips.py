@@ -1,18 +1,18 @@
 """Algorithm 1 in one launch: the scores stay in registers and only the column scales v change.
 
-A tile is a tuple with one [ROWS, CLIPS, LANES] tensor per class, so a row sum is a chain of multiply-adds
-within a thread and no class count is padded. A thread holds ROWS frames of one clip. Short clips share a
-warp, which shortens the shuffles of the column sums. A clip too long for one tile is read again in each pass.
+The scores are a tuple with one [ROWS, CLIPS, LANES] tensor per class, so a row sum is a chain of
+multiply-adds within a thread and no class count is padded. A thread holds ROWS frames of one clip. Short
+clips share a warp, which shortens the shuffles of the column sums. What does not fit goes to `ips_tiled`.
 """
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from avforensics_kernels import numerics
 from avforensics_kernels.fused.common import (
     FEASIBLE_SLACK,
     MASS_FLOOR,
+    SCALE_CAP,
     SCORE_FLOOR,
     block_for,
     dense,
@@ -23,8 +23,11 @@ from avforensics_kernels.fused.common import (
     reciprocal,
     split_four,
 )
+from avforensics_kernels.fused.ips_tiled import ips_tiled_kernel
 
-SCALE_CAP = tl.constexpr(numerics.SCALE_CAP)
+# The code is unrolled over the classes, and Triton's compile time reaches minutes with many.
+_MAX_CLASSES = 12
+_MAX_LANES = 256
 
 
 def ips(
@@ -36,24 +39,25 @@ def ips(
     *reports_and_settings: object,
 ) -> None:
     n_clips, n_frames, n_classes = scores.shape
-    rows = 16 if n_classes <= 8 else 8 if n_classes <= 12 else 4 if n_classes <= 20 else 1
-    lanes = block_for(triton.cdiv(n_frames, rows), 128 // rows, 256 if n_classes <= 20 else 128)
-    clips = max(1, 32 // lanes)
-    max_registers = 168 if n_classes <= 4 and lanes <= 32 else None  # 12 warps per SM instead of 8
+    rows = 16 if n_classes <= 8 else 8
     with dense_output(Q) as written:
-        _ips_kernel[(triton.cdiv(n_clips, clips),)](
+        arguments = (
             *dense(scores, attention, target, lengths),
             written,
             *reports_and_settings,
-            n_clips,
             n_frames,
-            CLASSES=n_classes,
-            ROWS=rows,
-            CLIPS=clips,
-            LANES=lanes,
-            TILED=n_frames > rows * lanes,
-            num_warps=clips * lanes // 32,
-            maxnreg=max_registers,
+            n_classes,
+        )
+        if n_classes > _MAX_CLASSES or n_frames > rows * _MAX_LANES:
+            width = triton.next_power_of_2(n_classes)
+            frames = block_for(n_frames, 128, 8192 // width)
+            ips_tiled_kernel[(n_clips,)](*arguments, width, frames, num_warps=frames * width // 1024)
+            return
+        lanes = block_for(triton.cdiv(n_frames, rows), 128 // rows, _MAX_LANES)
+        clips = max(1, 32 // lanes)
+        max_registers = 168 if n_classes <= 4 and lanes <= 32 else None  # 12 warps per SM instead of 8
+        _ips_kernel[(triton.cdiv(n_clips, clips),)](
+            *arguments, n_clips, rows, clips, lanes, num_warps=clips * lanes // 32, maxnreg=max_registers
         )
 
 
@@ -69,13 +73,12 @@ def _ips_kernel(
     feasible_out: tl.tensor,
     max_iters: tl.tensor,
     tol: tl.tensor,
-    n_clips: tl.tensor,
     n_frames: tl.tensor,
     CLASSES: tl.constexpr,
+    n_clips: tl.tensor,
     ROWS: tl.constexpr,
     CLIPS: tl.constexpr,
     LANES: tl.constexpr,
-    TILED: tl.constexpr,
 ) -> None:
     # Memory is addressed through a flat index, because only for that is the compiler's layout certain:
     # consecutive indices go to consecutive threads. The last program repeats the last clip to fill up.
@@ -83,11 +86,13 @@ def _ips_kernel(
     index = tl.arange(0, ROWS * CLIPS * LANES)
     thread_clip = tl.minimum(tl.program_id(0) * CLIPS + index // LANES % CLIPS, n_clips - 1)
     length = load_count(lengths, thread_clip, n_frames)
-    end = tl.max(length) if TILED else 1
     # Frames count from the thread's first, which makes them constants that fold into the instructions.
     frame, lane = index // (CLIPS * LANES) * LANES, index % LANES
     origin, n_used = thread_clip.to(tl.int64) * n_frames + lane, length - lane
-    source = (scores + origin * CLASSES, attention + origin, n_used, tl.maximum(length, 1).to(tl.float32))
+    used = frame < n_used
+    S = _load(scores + origin * CLASSES + frame * CLASSES, used, CLASSES, SHAPE)
+    per_frame = reciprocal(tl.maximum(length, 1).to(tl.float32))
+    A = (load_at_least(attention + origin + frame, used, 0.0) * per_frame).reshape(SHAPE)
 
     clip = tl.minimum(tl.program_id(0) * CLIPS + tl.arange(0, CLIPS), n_clips - 1)
     zero = tl.zeros([CLIPS], tl.float32)
@@ -96,32 +101,22 @@ def _ips_kernel(
     for c in tl.static_range(1, CLASSES):
         q += (load_at_least(target + clip.to(tl.int64) * CLASSES + c, clip >= 0, 0.0),)
         wanted += q[c]
-
-    S, A = _load(source, frame, CLASSES, SHAPE)
-    available = _per_clip(A)
-    if TILED:
-        for first in range(ROWS * LANES, end, ROWS * LANES):
-            available += _per_clip(_load(source, first + frame, CLASSES, SHAPE)[1])
-    tl.store(feasible_out + clip, wanted <= available * FEASIBLE_SLACK)
+    tl.store(feasible_out + clip, wanted <= _per_clip(A) * FEASIBLE_SLACK)
 
     # With tol = 0 no clip can stop early, so only the last iteration needs its residual.
     start, active, n_done = v, zero == 0, tl.where(tol > 0, 0, max_iters - 1)
     for _ in range(n_done):
         start = _restart(v, start, active)
-        v = _column_scales(source, frame, end, S, A, q, start, TILED)
+        v = _column_scales(S, A, q, start)
 
     residual, iterations = zero, zero.to(tl.int32) + n_done
     while (n_done < max_iters) & (tl.max(active.to(tl.int32)) > 0):
         # A clip that has stopped repeats its last iteration, which leaves its Q as it is.
         old_start, old_v = start, v
         start = _restart(v, start, active)
-        v = _column_scales(source, frame, end, S, A, q, start, TILED)
-        squares = zero
-        for first in range(0, end, ROWS * LANES):  # line 6
-            if TILED:
-                S, A = _load(source, first + frame, CLASSES, SHAPE)
-            change = _squared_change(S, start, v, old_start, old_v, n_done == 0)
-            squares += _per_clip(tl.where((first + frame < n_used).reshape(SHAPE), change, 0.0))
+        v = _column_scales(S, A, q, start)
+        change = _squared_change(S, start, v, old_start, old_v, n_done == 0)  # line 6
+        squares = _per_clip(tl.where(used.reshape(SHAPE), change, 0.0))
         residual = tl.where(active, tl.sqrt(squares), residual)
         iterations += active.to(tl.int32)
         active &= ~(residual < tol)
@@ -129,11 +124,8 @@ def _ips_kernel(
     tl.store(iterations_out + clip, iterations)
     tl.store(residual_out + clip, residual)
 
-    for first in range(0, n_frames if TILED else 1, ROWS * LANES):
-        if TILED:
-            S, A = _load(source, first + frame, CLASSES, SHAPE)
-        u = tl.where((first + frame < n_used).reshape(SHAPE), _row_scale(S, start), 0.0)
-        _store(Q + origin * CLASSES + (first + frame) * CLASSES, first + frame < n_frames - lane, S, u, v)
+    u = tl.where(used.reshape(SHAPE), _row_scale(S, start), 0.0)
+    _store(Q + origin * CLASSES + frame * CLASSES, frame < n_frames - lane, S, u, v)
 
 
 @triton.jit
@@ -150,28 +142,9 @@ def _row_scale(S: tl.tuple, v: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def _column_scales(
-    source: tl.tuple,
-    frame: tl.tensor,
-    end: tl.tensor,
-    S: tl.tuple,
-    A: tl.tensor,
-    q: tl.tuple,
-    start: tl.tuple,
-    TILED: tl.constexpr,
-) -> tl.tuple:
-    """Lines 3 to 5."""
-    if TILED:
-        S, A = _load(source, frame, len(q), A.shape)
+def _column_scales(S: tl.tuple, A: tl.tensor, q: tl.tuple, start: tl.tuple) -> tl.tuple:
+    """Lines 3 to 5, with A already divided by T."""
     mass = _masses(S, A * _row_scale(S, start))
-    if TILED:
-        for first in range(A.shape[0] * A.shape[2], end, A.shape[0] * A.shape[2]):
-            S, A = _load(source, first + frame, len(q), A.shape)
-            more = _masses(S, A * _row_scale(S, start))
-            so_far: tl.tuple = ()
-            for c in tl.static_range(len(mass)):
-                so_far += (mass[c] + more[c],)
-            mass = so_far
     v: tl.tuple = (start[0],)
     for c in tl.static_range(1, len(q)):
         v += (tl.where(mass[c - 1] > MASS_FLOOR, q[c] * reciprocal(mass[c - 1]), start[c]),)
@@ -222,10 +195,8 @@ def _squared_change(
 
 
 @triton.jit
-def _load(source: tl.tuple, frame: tl.tensor, CLASSES: tl.constexpr, SHAPE: tl.constexpr) -> tl.tuple:
-    """The scores and A / T. Classes are read four at a time where that is aligned."""
-    scores, attention, n_used, length = source
-    used, rows = frame < n_used, scores + frame * CLASSES
+def _load(rows: tl.tensor, used: tl.tensor, CLASSES: tl.constexpr, SHAPE: tl.constexpr) -> tl.tuple:
+    """Classes are read four at a time where that is aligned."""
     S: tl.tuple = ()
     if CLASSES % 4 == 0:
         for c in tl.static_range(0, CLASSES, 4):
@@ -235,8 +206,7 @@ def _load(source: tl.tuple, frame: tl.tensor, CLASSES: tl.constexpr, SHAPE: tl.c
     else:
         for c in tl.static_range(CLASSES):
             S += (load_at_least(rows + c, used, SCORE_FLOOR).reshape(SHAPE),)
-    A = load_at_least(attention + frame, used, 0.0) * reciprocal(length)
-    return S, A.reshape(SHAPE)
+    return S
 
 
 @triton.jit

@@ -13,16 +13,17 @@ from avforensics_kernels.fused.common import (
     FEASIBLE_SLACK,
     INFINITY,
     MASS_FLOOR,
-    SCORE_FLOOR,
     TINY,
     block_for,
     dense,
     dense_output,
     load_at_least,
     load_count,
+    load_tile,
     log2,
     reciprocal,
     split_four,
+    store_tile,
 )
 
 FIRST_RADIUS = tl.constexpr(numerics.FIRST_RADIUS)
@@ -82,11 +83,11 @@ def _kl_project_kernel(
     frame, column = tl.arange(0, FRAMES), tl.arange(0, WIDTH)
     real = column < CLASSES
 
-    S, A = _load(source, frame, column, CLASSES)
+    S, A = load_tile(source, frame, column, CLASSES)
     available, peak = tl.sum(A), tl.maximum(tl.max(A), MASS_FLOOR)
     if TILED:
         for first in range(FRAMES, end, FRAMES):
-            S, A = _load(source, first + frame, column, CLASSES)
+            S, A = load_tile(source, first + frame, column, CLASSES)
             available, peak = available + tl.sum(A), tl.maximum(peak, tl.max(A))
     per_peak = reciprocal(peak)
     per_total = reciprocal(tl.maximum(available * per_peak, 1.0))
@@ -106,7 +107,7 @@ def _kl_project_kernel(
         log_sum = 0 * peak
         for first in range(0, end, FRAMES):
             if TILED:
-                S, A = _load(source, first + frame, column, CLASSES)
+                S, A = load_tile(source, first + frame, column, CLASSES)
             tilted, row_sums = _tilt(S, A * per_peak, dual)
             weighted = tilted * (A * per_peak * reciprocal(row_sums))[:, None]
             mass += tl.sum(weighted, 0) * per_total
@@ -130,21 +131,10 @@ def _kl_project_kernel(
 
     for first in range(0, n_frames if TILED else 1, FRAMES):
         if TILED:
-            S, A = _load(source, first + frame, column, CLASSES)
+            S, A = load_tile(source, first + frame, column, CLASSES)
         tilted, row_sums = _tilt(S, A * per_peak, dual)
         solution = tilted * tl.where(first + frame < length, reciprocal(row_sums), 0.0)[:, None]
-        row = clip * n_frames + first + frame[:, None]
-        tl.store(Q + row * CLASSES + column, solution, (first + frame[:, None] < n_frames) & real)
-
-
-@triton.jit
-def _load(source: tl.tuple, frame: tl.tensor, column: tl.tensor, CLASSES: tl.constexpr) -> tl.tuple:
-    scores, attention, length = source
-    used, real = frame < length, column[None, :] < CLASSES
-    S = load_at_least(
-        scores + frame[:, None].to(tl.int64) * CLASSES + column, used[:, None] & real, SCORE_FLOOR
-    )
-    return tl.where(real, S, 0.0), load_at_least(attention + frame, used, 0.0)
+        store_tile(Q, clip, first + frame, n_frames, solution, CLASSES)
 
 
 @triton.jit

@@ -41,7 +41,8 @@ def _soft_nms_kernel(
     count = load_count(counts, clip, n_spans)
     spans, left = spans + clip * n_spans * 2, left + clip * n_spans
     # The first pass decays by an empty span, which changes nothing.
-    best_start, best_end, taken, n_kept = 0 * sigma, 0 * sigma, 0 * count - 1, 0 * count
+    best_start, best_end = tl.zeros([], tl.float32), tl.zeros([], tl.float32)
+    taken, n_kept = 0 * count - 1, 0 * count
     for out in range(max_out):
         best, best_at = min_score, 0 * count - 1
         for first in range(0, tl.where(n_kept == out, count, 0), BLOCK):
