@@ -1,0 +1,3 @@
+# What the paper's sync model reads.
+_target_: avforensics.features.log_mel.LogMel
+pulses: false

@@ -1,0 +1,2 @@
+_target_: avforensics.features.sync.SyncVisual
+run: ??? # a run of method=sync_anomaly

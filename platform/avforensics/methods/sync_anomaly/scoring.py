@@ -1,0 +1,118 @@
+"""The last stage: from per-frame evidence to calibrated frame scores, segments and a clip score."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import avforensics_kernels as kernels
+from avforensics.errors import InputError
+from avforensics.methods.base import Batch, Detections, Model, Shapes, Stage
+from avforensics.methods.sync_anomaly.delays import MAX_DELAY
+from avforensics.timeline import FPS
+
+SLACK_FRAMES = 1  # real footage is often a part of a frame out of sync
+SMOOTH_FRAMES = 5
+MAX_BASELINE = 3.0  # standard deviations: so much of a clip's median evidence is put down to unfamiliarity
+FALSE_ALARMS = 0.05  # the share of real clips, like the training ones, that score above one half
+THRESHOLDS = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0)
+MAX_SEGMENTS = 100
+EULER = 0.5772156649
+
+
+@dataclass(frozen=True)
+class Scoring(Stage):
+    name: ClassVar[str] = "scoring"
+    real_only: ClassVar[bool] = True
+
+    weights: dict[str, float]  # by stream: a forecast's surprise, or `delays` for the sync model's mismatch
+
+    def inputs(self) -> tuple[str, ...]:
+        return ("speech", "offset", *self.weights)
+
+    def build(self, shapes: Shapes) -> Model:
+        return ScoringModel(self)
+
+
+class ScoringModel(Model):
+    """A real clip's highest evidence is taken as Gumbel: `location + scale * (log(speech frames) + G)`."""
+
+    means: Tensor
+    deviations: Tensor
+    location: Tensor
+    scale: Tensor
+
+    def __init__(self, settings: Scoring) -> None:
+        super().__init__()
+        self.settings = settings
+        self.register_buffer("means", torch.zeros(len(settings.weights)))
+        self.register_buffer("deviations", torch.ones(len(settings.weights)))
+        self.register_buffer("location", torch.tensor(0.0))
+        self.register_buffer("scale", torch.tensor(1.0))
+
+    def fit(self, batches: Callable[[], Iterator[Batch]]) -> None:
+        means, variances = _moments(self._terms(batch)[batch.streams["speech"]] for batch in batches())
+        self.means.copy_(means)
+        self.deviations.copy_(variances.sqrt())
+
+        def peaks(batch: Batch) -> Tensor:
+            n_speech = batch.streams["speech"].sum(1)
+            return torch.stack([self.evidence(batch).amax(1), n_speech.log()], 1)[n_speech > 0]
+
+        means, variances = _moments(map(peaks, batches()))
+        self.scale.copy_((variances[0] / (variances[1] + math.pi**2 / 6)).sqrt())
+        self.location.copy_(means[0] - self.scale * (means[1] + EULER))
+
+    def _terms(self, batch: Batch) -> Tensor:
+        """`[B, T, terms]`, higher where less like real footage."""
+        streams = {name: batch.streams[name].float() for name in self.settings.weights}
+        if "delays" in streams:
+            in_sync = streams["delays"][..., MAX_DELAY - SLACK_FRAMES : MAX_DELAY + SLACK_FRAMES + 1]
+            streams["delays"] = -in_sync.logsumexp(2)
+        return torch.stack(list(streams.values()), 2)
+
+    def evidence(self, batch: Batch) -> Tensor:
+        """`[B, T]` in standard deviations of real speech, above the clip's baseline. Zero in silence."""
+        speech, weights = batch.streams["speech"], self.means.new_tensor(list(self.settings.weights.values()))
+        unusual = ((self._terms(batch) - self.means) / self.deviations * weights).sum(2)
+        baseline = unusual.masked_fill(~speech, torch.nan).nanmedian(1, keepdim=True).values
+        above = torch.where(speech, unusual - baseline.clamp(max=MAX_BASELINE), 0)
+        return F.avg_pool1d(above, SMOOTH_FRAMES, 1, SMOOTH_FRAMES // 2) * speech
+
+    def detect(self, batch: Batch) -> Detections:
+        speech, evidence = batch.streams["speech"], self.evidence(batch)
+        n_speech = speech.sum(1, keepdim=True)
+
+        def calibrated(values: Tensor) -> Tensor:
+            # More speech gives a real clip more chances of a high peak, so the bar rises with its logarithm.
+            gumbel = (values.double() - self.location) / self.scale - n_speech.clamp(min=1).log()
+            logits = gumbel + math.log(-math.log(1 - FALSE_ALARMS))
+            # Large logits are squeezed, or strong evidence would all round to 1 and lose its order.
+            return (2 * (logits / 2).asinh()).sigmoid() * (n_speech > 0)
+
+        frame_scores = calibrated(evidence) * speech
+        found = kernels.propose(evidence[..., None], THRESHOLDS, batch.lengths, max_proposals=MAX_SEGMENTS)
+        spans, contrasts, counts = kernels.soft_nms(
+            found.spans, found.scores, found.counts, 0.25, MAX_SEGMENTS, 0.25
+        )
+        extras = {
+            "audio_offset_s": batch.streams["offset"][:, 0].float() / FPS,
+            "speech_s": n_speech[:, 0] / FPS,
+        }
+        return Detections(
+            frame_scores.amax(1), frame_scores.float(), spans, calibrated(contrasts).float(), counts, extras
+        )
+
+
+def _moments(pieces: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+    """Each column's mean and variance over rows that come in pieces `[N, C]`."""
+    n, total, squares = 0, torch.tensor(0.0), torch.tensor(0.0)
+    for rows in map(Tensor.double, pieces):
+        n, total, squares = n + len(rows), total + rows.sum(0), squares + rows.square().sum(0)
+    if not n:
+        raise InputError("the real training clips hold no speech to calibrate the scores on")
+    return total / n, (squares / n - (total / n).square()).clamp(min=1e-6)
