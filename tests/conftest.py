@@ -25,7 +25,6 @@ def tiny(cache):
 def make_lab(tiny, tmp_path_factory):
     """`make_lab("study=sweep_ema", ...)`: a Lab with those overrides that does everything in this process."""
     from avforensics.config import compose
-    from avforensics.datasets import manifest
     from avforensics.engine.lab import Lab
     from avforensics.features.catalog import Catalog
     from avforensics.settings import Settings
@@ -34,8 +33,7 @@ def make_lab(tiny, tmp_path_factory):
 
     class LocalLab(Lab):
         def _prepare(self, settings):
-            options, catalog = settings.options, Catalog(settings.options.cache, settings.extractors)
-            table = manifest.load(settings.data, options.subset, split_seed=options.split_seed)
+            table, catalog = settings.manifest(), Catalog(settings.options.cache, settings.extractors)
             stamped = catalog.stamp(table)
             passing = catalog.add(catalog.jobs(stamped).iter_rows(named=True))
             return Prepared(table, *catalog.clips(stamped, passing))

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import polars as pl
+
 from avforensics import storage
 from avforensics.config import Config, build, vary
-from avforensics.datasets.manifest import Dataset
+from avforensics.datasets.manifest import Dataset, load
 from avforensics.errors import InputError
 from avforensics.features.extract import Extractors
 from avforensics.methods.base import Method
@@ -36,6 +38,7 @@ class Options:
     seed: int
     subset: int | None
     split_seed: int
+    leave_out: tuple[str, ...]
     protocol: Literal["weak", "lavdf", "av-deepfake1m"]
     cluster: Cluster
 
@@ -68,6 +71,17 @@ class Settings:
 
     def vary(self, changes: dict[str, Any]) -> "Settings":
         return Settings.of(vary(self.config, changes))
+
+    def manifest(self) -> pl.DataFrame:
+        """The chosen clips. Training clips whose category holds a word of `leave_out` are dropped."""
+        table = load(self.data, self.options.subset, split_seed=self.options.split_seed)
+        for word in self.options.leave_out:
+            named = pl.col("category").str.contains(word, literal=True).fill_null(False)
+            if table.filter(named).is_empty():
+                known = ", ".join(table["category"].drop_nulls().unique().sort())
+                raise InputError(f"leave_out: no category holds {word!r}; there are: {known}")
+            table = table.filter(~named | (pl.col("split") != "train"))
+        return table
 
     @property
     def is_generated(self) -> bool:

@@ -12,6 +12,7 @@ cache: ${oc.env:AVFORENSICS_CACHE,'~/.cache/avforensics'}
 seed: 0
 subset: null
 split_seed: 0
+leave_out: []
 protocol: weak
 
 cluster:

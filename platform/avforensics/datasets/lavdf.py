@@ -17,6 +17,8 @@ COLUMNS = (
     "video_frames",
     "audio_frames",
     "speaker",
+    "audio_method",
+    "video_method",
 )
 SEGMENTS = "fake_periods"
 
@@ -48,9 +50,19 @@ def from_records(records: pl.DataFrame, root: str) -> pl.DataFrame:
         "modality": (2 * video + audio).replace_strict(
             {1: "audio", 2: "video", 3: "both"}, default=None, return_dtype=pl.String
         ),
+        "category": _recipes(records),
         "identity": tables.optional(records, "speaker"),
         "original": file_names(tables.optional(records, "original")),
         "declared_frames": tables.optional(records, "video_frames"),
         "declared_samples": tables.optional(records, "audio_frames"),
     }
     return conform(pl.DataFrame(table))
+
+
+def _recipes(records: pl.DataFrame) -> pl.Series:
+    """Such as `audio:world+video:low_res`, where the metadata names them as `forge` does."""
+    named = [
+        f"{stream}:" + tables.blank_to_null(tables.optional(records, f"{stream}_method"))
+        for stream in ("audio", "video")
+    ]
+    return pl.select(pl.concat_str(named, separator="+", ignore_nulls=True).replace("", None)).to_series()

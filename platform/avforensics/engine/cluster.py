@@ -20,6 +20,8 @@ from avforensics.errors import InputError
 
 QUIET = {
     "RAY_TRAIN_V2_ENABLED": "1",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
@@ -33,7 +35,9 @@ KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 29), "MALLOC_MMAP_THRESHOLD_":
 @contextmanager
 def connect(address: str | None = None) -> Iterator[None]:
     """A Ray that the caller has started is used as it is. A job's cluster comes as RAY_ADDRESS."""
-    with patch.dict(os.environ, QUIET), warnings.catch_warnings():
+    # Ray prints its nodes' warnings, such as on how many processes it has started, whatever the log level.
+    silenced = patch("ray._private.worker.print_to_stdstream")
+    with patch.dict(os.environ, QUIET), warnings.catch_warnings(), silenced:
         warnings.filterwarnings("ignore", module=r"ray\b")
         if ray.is_initialized():
             yield

@@ -25,7 +25,8 @@ def dataset(table: pl.DataFrame, block_rows: int, name: str, ordered: bool = Fal
     context.enable_progress_bars = context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     oldest = pl.CompatLevel.oldest()
-    blocks = ray.data.from_arrow(
+    # from_arrow would start a one-CPU task a block, which never runs while the trainers hold every CPU.
+    blocks = ray.data.from_blocks(
         [part.to_arrow(compat_level=oldest) for part in table.iter_slices(block_rows)]
     )
     blocks.context.execution_options.preserve_order = ordered

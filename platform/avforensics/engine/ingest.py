@@ -32,7 +32,7 @@ def load_manifest(settings: Settings) -> pl.DataFrame:
     if isinstance(settings.data, Demo):
         require_shared(settings.data.root, [])
         settings.data.generate(partial(data.map_tasks, title="Generating demo clips"))
-    return manifests.load(settings.data, settings.options.subset, split_seed=settings.options.split_seed)
+    return settings.manifest()
 
 
 def prepare(settings: Settings) -> Prepared:

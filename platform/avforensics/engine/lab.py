@@ -17,10 +17,13 @@ from avforensics.engine.train import Job, train_all
 from avforensics.errors import InputError
 from avforensics.features.clips import Clips
 from avforensics.keys import key_of
+from avforensics.methods.base import TRUTH
 from avforensics.settings import Settings
 from avforensics.training.loop import Worker
 from avforensics.training.stages import Node, execute
 from avforensics.training.trial import Prepared, Trial
+
+DATA_SETTINGS = ("data", "visual", "audio", "subset", "split_seed", "leave_out", "cache")
 
 
 class Lab:
@@ -39,11 +42,11 @@ class Lab:
 
     def data(self, settings: Settings | None = None) -> Prepared:
         settings = settings or self.settings
-        key = key_of(
-            [settings.config[name] for name in ("data", "visual", "audio", "subset", "split_seed", "cache")]
-        )
+        supervised = any(TRUTH in stage.teachers() for stage in settings.method.stages())
+        key = key_of([settings.config[name] for name in DATA_SETTINGS], supervised)
         if key not in self._prepared:
-            self._prepared[key] = self._prepare(settings)
+            prepared = self._prepare(settings)
+            self._prepared[key] = prepared.with_truth(settings.options.cache) if supervised else prepared
         return self._prepared[key]
 
     def plan(self, name: str, changes: Mapping[str, Any] | Settings | None = None) -> Trial:

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from avforensics.errors import InputError
 
 Shapes = Mapping[str, tuple[int, ...]]  # per stream, the shape of one frame
-N_DRAWS = 16
+N_DRAWS = 128
+TRUTH = "truth"  # the stream of true segments, which exists only for a method that names it as a teacher
 
 
 @dataclass(frozen=True)

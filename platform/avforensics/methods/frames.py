@@ -37,11 +37,15 @@ def reach_of_runs(inside: Tensor) -> Tensor:
     return torch.stack([frames + 0.5 - start, end - frames - 0.5], 2) * inside[..., None]
 
 
+def mlp(n_in: int, n_hidden: int, n_out: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(n_in, n_hidden), nn.GELU(), nn.Linear(n_hidden, n_out))
+
+
 class TimeConv(nn.Conv1d):
     """A convolution along the time of `[B, T, C]` that does not see padding."""
 
-    def __init__(self, n_in: int, n_out: int, radius: int = 1, stride: int = 1) -> None:
-        super().__init__(n_in, n_out, 2 * radius + 1, stride, radius)
+    def __init__(self, n_in: int, n_out: int, radius: int = 1, stride: int = 1, dilation: int = 1) -> None:
+        super().__init__(n_in, n_out, 2 * radius + 1, stride, radius * dilation, dilation)
 
     def forward(self, values: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
         return super().forward((values * mask[..., None]).transpose(1, 2)).transpose(1, 2)

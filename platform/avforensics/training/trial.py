@@ -2,18 +2,22 @@
 
 import io
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import polars as pl
 import torch
 
 from avforensics import detections, metrics, predictions, run, storage
 from avforensics.errors import InputError
 from avforensics.features.clips import Clips
+from avforensics.features.store import Entry, Store
+from avforensics.methods.base import TRUTH
+from avforensics.timeline import FPS
 from avforensics.keys import digest, key_of
 from avforensics.report.tables import write_table
 from avforensics.settings import Settings
@@ -33,6 +37,24 @@ class Prepared:
     clips: Clips
     failed: pl.DataFrame  # id, split, error
 
+    def with_truth(self, cache: str) -> "Prepared":
+        """Add the training clips' true segments as a stream, in the form of `frames.reach_of_runs`."""
+        train = self.clips.table.filter(split="train").join(
+            self.manifest.select("id", "segments"), "id", maintain_order="left"
+        )
+        if len(
+            bare := train.filter((pl.col("label") == 1) & (pl.col("segments").list.len().fill_null(0) == 0))
+        ):
+            raise InputError(f"this method needs true segments, and {bare['id'][0]} is forged but has none")
+        key = digest(train.select("key", "start_frame", "n_frames", "segments").write_ndjson())
+        store = Store(storage.join(cache, "features", f"truth-{key}"))
+        for block in train.join(store.index(), "key", "anti").iter_slices(stages.PART_CLIPS):
+            rows = block.select("key", "start_frame", "n_frames", "segments").iter_rows()
+            store.write(
+                [Entry(key, _reach(segments or [], first, n), first) for key, first, n, segments in rows]
+            )
+        return replace(self, clips=self.clips.with_stream(TRUTH, store))
+
     @cached_property
     def training_key(self) -> str:
         return stages.training_key(self.clips)
@@ -45,6 +67,15 @@ class Prepared:
                 self.clips.table.select("id", "key"), "id", "left", maintain_order="left"
             ).write_ndjson()
         )
+
+
+def _reach(segments: list[list[float]], first: int, n_frames: int) -> np.ndarray:
+    """Boundaries keep their fractions of a frame."""
+    reach, centres = np.zeros((n_frames, 2), np.float32), np.arange(n_frames) + 0.5
+    for start, end in (np.reshape(segments, (-1, 2)) * FPS - first).clip(0, n_frames):
+        inside = (centres >= start) & (centres < end)
+        reach[inside] = np.stack([centres - start, end - centres], 1)[inside]
+    return reach
 
 
 @dataclass(frozen=True)

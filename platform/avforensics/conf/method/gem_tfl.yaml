@@ -20,7 +20,7 @@ lad:
   temperature: 2.0
   nll_weight: 0.8
   entropy_weight: 0.5
-tcr: {enabled: true, solver: kl_project, attended: 0.5}
+tcr: {enabled: true, solver: ips, attended: 0.5}
 thresholds: [0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]
 gpr: {enabled: true, beta: 0.7, other_attribute: 0.5}
 phase2:
@@ -33,4 +33,4 @@ phase2:
     weight_decay: 0.05
   layers: 0
   levels: 4
-  reuse_embedding: true
+  reuse_embedding: false

@@ -9,4 +9,3 @@ tcr: {solver: ips}
 phase2:
   schedule: {epochs: 50, batch_size: 128, lr: 2e-4, warmup: 0.2, weight_decay: 0.01}
   layers: 1
-  reuse_embedding: false

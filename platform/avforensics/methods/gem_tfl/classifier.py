@@ -9,8 +9,8 @@ from torch import Tensor
 
 from avforensics.errors import InputError
 from avforensics.methods.base import Batch, Model, Schedule, Shapes, Stage
-from avforensics.methods.frames import masked_mean
-from avforensics.methods.gem_tfl.enhance import STREAMS, Enhancement, Enhancer, mlp
+from avforensics.methods.frames import masked_mean, mlp
+from avforensics.methods.gem_tfl.enhance import STREAMS, Enhancement, Enhancer
 from avforensics.methods.gem_tfl.lad import TINY, Decomposition, Lad
 
 REFERENCE_FRAMES = 75
@@ -38,10 +38,9 @@ class Pooling:
         )
         logits, lengths = logits.detach(), lengths[:, None]
         if self.kind == "top_k":
-            order = logits.masked_fill(frames >= lengths, -torch.inf).argsort(
-                dim=1, descending=True, stable=True
-            )
-            return torch.zeros_like(order, dtype=torch.bool).scatter(1, order, frames < k)
+            most = min(len(frames), int(self.frames * (len(frames) / REFERENCE_FRAMES) ** 0.25) + 1)
+            order = logits.masked_fill(frames >= lengths, -torch.inf).topk(most).indices
+            return torch.zeros_like(logits, dtype=torch.bool).scatter(1, order, frames[:most] < k)
         total = F.pad(logits.cumsum(1), (1, 0))
         sums = total.gather(1, (frames + k).clamp(max=len(frames))) - total[:, :-1]
         start = sums.masked_fill(frames + k > lengths, -torch.inf).argmax(1, keepdim=True)

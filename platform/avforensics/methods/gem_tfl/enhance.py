@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from avforensics.errors import InputError
 from avforensics.methods.base import Batch, Shapes
-from avforensics.methods.frames import TimeConv, windowed
+from avforensics.methods.frames import TimeConv, mlp, windowed
 from avforensics.methods.stems import Stem
 
 STREAMS = ("visual", "audio")
@@ -56,10 +56,6 @@ class Layer(nn.Module):
     def forward(self, own: Tensor, other: Tensor, mask: Tensor) -> Tensor:
         own = self.across(self.within(own, own, mask), other, mask)
         return own + self.feed(own)
-
-
-def mlp(n_in: int, n_hidden: int, n_out: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(n_in, n_hidden), nn.GELU(), nn.Linear(n_hidden, n_out))
 
 
 class Enhancer(nn.Module):

@@ -14,7 +14,7 @@ from avforensics.methods.frames import masked_mean, reach_of_runs
 from avforensics.methods.gem_tfl.classifier import Pooling
 from avforensics.methods.gem_tfl.lad import TINY
 
-MAX_FILL = 0.98  # of what is feasible; both solvers slow down without bound towards 1
+MAX_FILL = 0.98  # of what is feasible; Algorithm 1 slows down without bound towards 1
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,12 @@ def feasible_problem(attention: Tensor, q: Tensor, lengths: Tensor, attended: fl
 def refine(scores: Tensor, attention: Tensor, q: Tensor, lengths: Tensor, tcr: Tcr) -> Tensor:
     """TCR: the attended frames' attributes, brought into line with the clip's. Rows sum to 1."""
     weights, target = feasible_problem(attention, q, lengths, tcr.attended)
-    solve = kernels.ips if tcr.solver == "ips" else kernels.kl_project
-    refined = solve(scores, weights, target, lengths).Q
+    if tcr.solver == "kl_project":
+        return kernels.kl_project(scores, weights, target, lengths).Q
+    refined = kernels.ips(scores, weights, target, lengths).Q
+    refined /= refined.sum(2, keepdim=True) + TINY
     # Algorithm 1 scales whole columns, and so would also make the background fake.
-    return torch.where(weights[..., None] > 0, refined / (refined.sum(2, keepdim=True) + TINY), scores)
+    return refined.lerp_(scores, 1 - weights.sign()[..., None])
 
 
 @dataclass(frozen=True)
@@ -83,13 +85,15 @@ class PseudoLabeler(Model):
     def proposals(self, batch: Batch) -> tuple[kernels.Proposals, Tensor]:
         """OIC-scored proposals, and each clip's score."""
         settings, mask = self.settings, batch.mask
-        logits, scores = batch.streams["attention"].float(), batch.streams["attributes"].float().softmax(2)
+        logits = batch.streams["attention"].float()
+        # With the frames adjacent in memory, the CPU's vector instructions serve every step from here on.
+        scores = batch.streams["attributes"].float().mT.softmax(1).mT
         attention = logits.sigmoid() * mask
         picked = settings.pooling.pick(logits, batch.lengths)
         if settings.tcr.enabled:
             scores = refine(scores, attention, masked_mean(scores, picked)[:, 0], batch.lengths, settings.tcr)
-        curves = (scores[..., 1:] * attention[..., None]).sqrt()
-        curves = curves / (curves.amax((1, 2), keepdim=True) + TINY)
+        curves = (scores[..., 1:] * attention[..., None]).sqrt_()
+        curves /= curves.amax((1, 2), keepdim=True) + TINY
         proposals = kernels.propose(curves, settings.thresholds, batch.lengths)
         return proposals, masked_mean(logits, picked)[:, 0].sigmoid()
 
