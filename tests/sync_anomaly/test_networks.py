@@ -89,7 +89,7 @@ def test_the_curriculum_sets_the_negatives(progress, keep, n_candidates):
     """A network that cannot tell pairs apart loses the logarithm of their number."""
     model = model_of("small", 3, keep)
     model.network.log_scale.data.fill_(-30)
-    assert model.loss(noise("small", [9, 12, 12]), progress).exp().item() == pytest.approx(n_candidates)
+    assert model.loss(noise("small", [8, 12, 12]), progress).exp().item() == pytest.approx(n_candidates)
 
 
 def test_an_offset_is_found_and_removed():

@@ -16,7 +16,7 @@ from avforensics.methods.sync_anomaly.network import STREAMS, SyncNetwork
 from avforensics.methods.sync_anomaly.paper import PaperNetwork
 from avforensics.methods.sync_anomaly.small import SmallNetwork
 
-START_DRAW = 7  # the networks' augmentation takes the draws before it
+FIRST_DRAW = 7  # the networks' augmentation takes the draws before it
 
 
 @dataclass(frozen=True)
@@ -120,10 +120,10 @@ class SyncModel(Model):
 
 
 def _spread(batch: Batch, n_windows: int) -> tuple[Tensor, Tensor]:
-    """Evenly spaced frames `[B, K]` from a random start, and which are not repeats in a short clip."""
+    """A random frame from each of K equal parts of a clip, `[B, K]`, and which are not repeats."""
     assert batch.draws is not None
-    steps = torch.arange(n_windows, device=batch.lengths.device) + batch.draws[:, START_DRAW, None].double()
-    at = (steps * batch.lengths[:, None] / n_windows).long()
+    parts, draws = torch.arange(n_windows, device=batch.lengths.device), batch.draws[:, FIRST_DRAW:].double()
+    at = ((parts + draws[:, parts % draws.shape[1]]) * batch.lengths[:, None] / n_windows).long()
     return at, at.diff(dim=1, prepend=at[:, :1] - 1) > 0
 
 
