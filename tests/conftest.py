@@ -5,6 +5,8 @@ import pytest
 TINY = [
     "data.n_clips=40",
     "profile.gem_tfl.width=16",
+    "profile.fused={width:16,epochs:2,batch_size:8}",
+    "profile.supervised={epochs:2,batch_size:8}",
     "profile.gem_tfl.phase1={epochs:2,batch_size:8}",
     "profile.gem_tfl.phase2={epochs:2,batch_size:8}",
 ]

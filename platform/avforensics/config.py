@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import difflib
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
@@ -21,12 +22,14 @@ Config = dict[str, Any]  # plain data with every interpolation resolved
 GROUPS = ("data", "method", "profile", "visual", "audio", "study")
 
 
-def compose(overrides: Sequence[str] = ()) -> Config:
-    """The defaults with `key=value` overrides, in Hydra's grammar."""
+def compose(overrides: Sequence[str] = (), merged: Config | None = None) -> Config:
+    """The defaults with `key=value` overrides, in Hydra's grammar. `merged` goes on top before resolving."""
     overrides = [_quoted(override) for override in overrides]
+    if folder := os.environ.get("AVFORENSICS_CONFIGS"):  # a user's own groups
+        overrides.append(f"hydra.searchpath=['file://{os.path.abspath(folder)}']")
     with initialize_config_module("avforensics.conf", version_base="1.3"):
         try:
-            composed = hydra_compose("config", overrides)
+            composed = OmegaConf.merge(hydra_compose("config", overrides), merged or {})
             if missing := sorted(OmegaConf.missing_keys(composed)):
                 raise InputError(f"{missing[0]} must be given: add {missing[0]}=...")
             return OmegaConf.to_container(composed, resolve=True)  # type: ignore[return-value]
@@ -52,7 +55,7 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
             if group in GROUPS and value not in (options := choices(group)):
                 return f"no {group} named {value!r}{nearest(value, options)}"
     if match := re.search(r"Could not override '([^']+)'", str(error)):
-        chosen = [f"{group}={value}" for group, value in pairs if group in GROUPS]
+        chosen = [f"{group}={value}" for group, value in pairs if group in (*GROUPS, "hydra.searchpath")]
         known = list(_keys(OmegaConf.to_container(hydra_compose("config", chosen))))
         return f"no setting named {match[1]!r}{nearest(match[1], known)}"
     return (str(error).strip() or str(error.__cause__)).splitlines()[0]

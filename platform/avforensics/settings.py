@@ -42,6 +42,10 @@ class Options:
     protocol: Literal["weak", "lavdf", "av-deepfake1m"]
     cluster: Cluster
 
+    def __post_init__(self) -> None:
+        if min(self.seed, self.split_seed) < 0:
+            raise InputError("seed and split_seed must be 0 or more")
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -61,13 +65,11 @@ class Settings:
                     paths[f"{group}.{key}"] = storage.absolute(str(config[group][key]))
         config = vary(config, paths)
         options = build({key: config[key] for key in Options.__dataclass_fields__}, "", Options)
-        return cls(
-            build(config["data"], "data"),
-            extractors_of(config),
-            build(config["method"], "method"),
-            options,
-            config,
-        )
+        data, method = build(config["data"], "data"), build(config["method"], "method")
+        settings = cls(data, extractors_of(config), method, options, config)
+        if "data.root" in paths and not settings.is_generated and not storage.exists(paths["data.root"]):
+            raise InputError(f"data.root: {paths['data.root']} does not exist")
+        return settings
 
     def vary(self, changes: dict[str, Any]) -> "Settings":
         return Settings.of(vary(self.config, changes))

@@ -5,10 +5,11 @@ import os
 
 import polars as pl
 
-from avforensics import predictions, storage, tables
+from avforensics import detections, predictions, storage, tables
 from avforensics.console import progress, say
 from avforensics.datasets.folder import find_videos
 from avforensics.errors import InputError
+from avforensics.report.tables import write_table
 from avforensics.run import Run
 
 RAY_FROM_VIDEOS = 2000  # fewer are done sooner by this process's threads
@@ -35,6 +36,8 @@ def run(args: argparse.Namespace) -> None:
     if len(failed) == len(table):
         raise InputError(f"none of the {len(table):,} videos can be read; {': '.join(failed.row(0))}")
     predictions.write(table, output)
+    if extras := [name for name in table.columns if name not in detections.SCHEMA]:
+        write_table(table.select("id", "score", *extras).sort("id"), storage.join(output, "details.csv"))
     for clip_id, error in failed.head(5).iter_rows():
         say(tables.printable(f"  {clip_id}: {error}"))
     say(f"Wrote predictions for {len(table):,} videos, {len(failed):,} of them unreadable, to {output}")

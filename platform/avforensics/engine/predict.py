@@ -4,7 +4,7 @@ import polars as pl
 import pyarrow as pa
 import ray.data
 
-from avforensics import predictions, run, storage
+from avforensics import run, storage
 from avforensics.engine import data
 from avforensics.engine.cluster import connect, require_shared
 from avforensics.engine.resources import Capacity, assigned_device
@@ -17,7 +17,7 @@ class PredictVideos:
 
     def __call__(self, block: pa.Table) -> pa.Table:
         table = self.run.predict(pl.DataFrame(block).select("id", "path").iter_rows())
-        return table.select(*predictions.SCHEMA).to_arrow(compat_level=pl.CompatLevel.oldest())
+        return table.drop("frame_scores").to_arrow(compat_level=pl.CompatLevel.oldest())
 
 
 def predict(folder: str, videos: pl.DataFrame, address: str | None) -> pl.DataFrame:
@@ -35,4 +35,4 @@ def predict(folder: str, videos: pl.DataFrame, address: str | None) -> pl.DataFr
             num_cpus=share.cpus,
             num_gpus=share.gpus,
         )
-        return pl.concat(data.results(blocks, "Predicting", len(videos)))
+        return pl.concat(data.results(blocks, "Predicting", len(videos)), how="diagonal_relaxed")

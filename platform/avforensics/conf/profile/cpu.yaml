@@ -1,3 +1,4 @@
+name: cpu
 gem_tfl:
   width: 64
   heads: 2

@@ -1,3 +1,4 @@
+name: paper
 gem_tfl:
   width: 512
   heads: 8

@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - override /method: gem_tfl
+
 output: outputs/sweep_ema
 study:
   _target_: avforensics.studies.sweep_ema.SweepEma

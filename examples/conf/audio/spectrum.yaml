@@ -1,0 +1,2 @@
+_target_: extension.Spectrum
+bands: 32

@@ -1,0 +1,2 @@
+_target_: extension.TwoFolders
+root: ???

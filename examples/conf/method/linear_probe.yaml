@@ -1,0 +1,2 @@
+_target_: extension.LinearProbe
+epochs: 20
