@@ -1,6 +1,7 @@
 """Decoded video and audio on the common clock, and the part of the picture that is wanted."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,9 @@ class View:
     width: int
     box: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
     grey: bool = False
+    # For `framing.framed_chunks`, under which the box may be of a face crop instead of the picture.
+    faces: Literal["fixed", "find", "track"] = "fixed"
+    face_model: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,186 @@
+"""Following faces through a video: where each one is, frame by frame, from one cut to the next."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from avforensics.media.clip import View
+from avforensics.media.decode import iter_chunks
+from avforensics.media.faces import SMALLEST_PX, Detector, Face, Grey, resample
+
+SEARCH_PIXELS = 640 * 360  # larger pictures are searched at this size
+LOOK_FRAMES, MAX_GAP_FRAMES = 5, 25  # a known face is sought this often, and given up after this long
+SEARCH_FRAMES = {"none known": 15, "some known": 50, "small ones": 250}
+MAX_FACES = 8
+CUT_LEVELS, CUT_RATIO = 12.0, 3.0  # a picture's change, in grey levels and against the changes before it
+JUMP_LEVELS, JUMP_RATIO = 1.5, 2.0  # the same for a jump cut, which may move nothing but the head
+TALK_FRAMES, TALK_LEVELS, TALK_RATIO = 75, 0.1, 3.0  # a speaker's lead over every other face
+STILL = 0.04  # of its size: the crop does not follow a face that moves less
+
+
+@dataclass(frozen=True)
+class Track:
+    start: int
+    faces: NDArray[np.float64]  # [T, 3]: a `Face` a frame, in pixels of the upright picture
+    talk: NDArray[np.float64]  # [T]: how much more the mouth changes than the eyes and brow
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.faces)
+
+
+@dataclass(frozen=True)
+class Footage:
+    height: int
+    width: int
+    n_frames: int
+    tracks: list[Track]
+    cuts: list[int]  # the first frame of each shot, and the end
+
+
+def upright_size(path: str) -> tuple[int, int]:
+    height, width = next(iter_chunks(path, chunk_frames=1)).frames.shape[1:3]
+    return height, width
+
+
+def follow(path: str, detector: Detector, on_frames: Callable[[int], None] = lambda n: None) -> Footage:
+    """Every face's track. `on_frames` hears how many frames are done. Raises `DecodeError`."""
+    height, width = upright_size(path)
+    scale = min((SEARCH_PIXELS / (height * width)) ** 0.5, 1)
+    view = View(max(round(height * scale), 1), max(round(width * scale), 1), grey=True)
+    tracker = _Tracker(detector)
+    for chunk in iter_chunks(path, view, 50):
+        for frame in chunk.frames:
+            tracker.push(frame[..., 0])
+        on_frames(tracker.n_frames)
+    return Footage(height, width, tracker.n_frames, *tracker.finish(scale))
+
+
+def main_tracks(tracks: list[Track], n_frames: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """Per frame, the index of the track whose mouth moves most, or -1, and whether no other comes close."""
+    chosen, (best, second) = np.full(n_frames, -1), np.full((2, n_frames), -np.inf)
+    for index, track in enumerate(tracks):
+        span, talk = slice(track.start, track.end), ndimage.uniform_filter1d(track.talk, TALK_FRAMES)
+        chosen[span][talk > best[span]] = index
+        second[span] = np.maximum(second[span], np.minimum(best[span], talk))
+        best[span] = np.maximum(best[span], talk)
+    return chosen, best >= TALK_RATIO * second + TALK_LEVELS
+
+
+@dataclass
+class _Trail:
+    """A face while it is being followed."""
+
+    start: int
+    seen: dict[int, Face]  # by frame
+    changes: list[tuple[float, float]] = field(default_factory=lambda: [(0.0, 0.0)])  # of head and mouth
+
+    @property
+    def latest(self) -> tuple[int, Face]:
+        return next(reversed(self.seen.items()))
+
+    def jumps(self) -> list[int]:
+        """Frames at which the upper face, which a forged mouth leaves alone, changes all at once."""
+        head = np.array(self.changes)[:, 0]
+        around = ndimage.maximum_filter(head, footprint=[1, 1, 0, 1, 1], mode="constant")
+        return (self.start + np.flatnonzero(head > JUMP_RATIO * around + JUMP_LEVELS)).tolist()
+
+
+class _Tracker:
+    def __init__(self, detector: Detector) -> None:
+        self.detector, self.n_frames = detector, 0
+        self.open: list[_Trail] = []
+        self.trails: list[_Trail] = []
+        self.cuts = [0]
+        self.previous: Grey | None = None
+        self.recent = [0.0, 0.0]
+        self.searched = self.searched_small = -np.inf
+
+    def push(self, grey: Grey) -> None:
+        now = self.n_frames
+        if self.previous is not None:
+            self._compare(grey.astype(np.int16) - self.previous)
+        self.previous, self.n_frames = grey, now + 1
+        if (now - self.cuts[-1]) % LOOK_FRAMES:
+            return
+        for trail in self.open:
+            when, last = trail.latest
+            if face := self.detector.near(grey, last):
+                trail.seen[now] = face
+            elif now - when == LOOK_FRAMES and len(trail.seen) > 1:  # it may have jumped elsewhere
+                self.searched = -np.inf
+        alive = [trail for trail in self.open if now - trail.latest[0] < MAX_GAP_FRAMES]
+        self.open = [t for i, t in enumerate(alive) if t.latest[1].is_new(o.latest[1] for o in alive[:i])]
+        in_sight = any(now in trail.seen for trail in self.open)
+        if now - self.searched >= SEARCH_FRAMES["some known" if in_sight else "none known"]:
+            self._search(grey, now)
+
+    def _compare(self, change: NDArray[np.int16]) -> None:
+        level = float(np.abs(change[::4, ::4]).mean())
+        if level > max(CUT_LEVELS, CUT_RATIO * max(self.recent)):
+            self.cuts.append(self.n_frames)
+            self.open, self.searched = [], -np.inf
+        self.recent = [self.recent[1], level]
+        for trail in self.open:
+            cells = np.abs(resample(change, trail.latest[1].box(), 20, 20))
+            trail.changes.append((float(cells[:11, 2:18].mean()), float(cells[14:19, 6:14].mean())))
+
+    def _search(self, grey: Grey, now: int) -> None:
+        # The smallest sizes take most of the time, so they are tried seldom.
+        smallest_px = max(min(grey.shape) // 10, SMALLEST_PX)
+        faces, self.searched = self.detector.search(grey, smallest_px), now
+        if (
+            not faces
+            and smallest_px > SMALLEST_PX
+            and now - self.searched_small >= SEARCH_FRAMES["small ones"]
+        ):
+            faces, self.searched_small = self.detector.search(grey), now
+        for face in faces:
+            same = [trail for trail in self.open if not face.is_new([trail.latest[1]])]
+            if same:
+                same[0].seen.setdefault(now, face)
+            elif len(self.open) < MAX_FACES:
+                self.open.append(_Trail(now, {now: face}))
+                self.trails.append(self.open[-1])
+
+    def finish(self, scale: float) -> tuple[list[Track], list[int]]:
+        jumps = [trail.jumps() for trail in self.trails]
+        # A face that was glimpsed once is most likely none, and its jumps mean nothing.
+        sure = (frame for own, t in zip(jumps, self.trails, strict=True) if len(t.seen) > 2 for frame in own)
+        cuts = np.unique([*self.cuts, *sure, self.n_frames])
+        tracks = []
+        for trail in self.trails:
+            frames, faces = np.array(list(trail.seen)), np.array(list(trail.seen.values())) / scale
+            talk = np.diff(trail.changes)[:, 0].clip(min=0)
+            shots = cuts.searchsorted(frames, "right")
+            for shot in np.unique(shots):
+                at, (opening, closing) = frames[shots == shot], cuts[shot - 1 : shot + 1].tolist()
+                if len(at) < max(min(3, (closing - opening) // LOOK_FRAMES), np.ptp(at) / LOOK_FRAMES / 2):
+                    continue
+                start = opening if at[0] - opening <= 3 * LOOK_FRAMES else int(at[0])
+                end = closing if closing - at[-1] <= 3 * LOOK_FRAMES else int(at[-1]) + 1
+                span = np.arange(start, end)
+                path = _steady(faces[shots == shot], at, span)
+                tracks.append(Track(start, path, talk.take(span - trail.start, mode="clip")))
+        return tracks, cuts.tolist()
+
+
+def _steady(
+    faces: NDArray[np.float64], at: NDArray[np.int64], span: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """A path that rests while it can and glides when it must: a trembling crop looks like a forged mouth."""
+    calm = np.stack(
+        [ndimage.median_filter(v, n, mode="mirror") for v, n in zip(faces.T, (5, 5, 15), strict=True)], 1
+    )
+    edges = [0]
+    for i, face in enumerate(calm):
+        if (np.abs(face - calm[edges[-1]]) > STILL * face[2] * np.array([1, 1, 3])).any():
+            edges.append(i)
+    for first, last in pairwise([*edges, len(calm)]):
+        calm[first:last] = calm[first:last].mean(0)
+    path = np.stack([np.interp(span, at, values) for values in calm.T], 1)
+    return ndimage.gaussian_filter1d(path, LOOK_FRAMES, axis=0, mode="nearest")
