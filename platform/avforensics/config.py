@@ -42,7 +42,7 @@ def _quoted(override: str) -> str:
     key, equals, value = override.partition("=")
     if not equals and not key.startswith("~"):
         raise InputError(f"expected key=value, not {override!r}")
-    is_path = re.search(r"(^|[.+])(root|output|cache|run|path|file)$", key)
+    is_path = re.search(r"(^|[.+])(root|output|cache|run|path|file|face_model)$", key)
     if is_path and value != "null" and not value.startswith(("'", '"', "${")):
         return f"""{key}='{value.replace("'", chr(92) + "'")}'"""
     return override

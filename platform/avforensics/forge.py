@@ -20,6 +20,7 @@ from avforensics.media.clip import Clip, View
 from avforensics.media.decode import read_clip
 from avforensics.media.edits import Edit, EditMix, apply_edits, draw_edits
 from avforensics.media.encode import write_clip
+from avforensics.media.framing import read_face
 from avforensics.media.mouths import MOUTH, Box
 from avforensics.timeline import to_seconds
 
@@ -55,6 +56,7 @@ class Original:
     split: str
     load: Callable[[], Clip]
     donor: str | None = None  # the path of another clip of this speaker
+    crop_faces: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,13 @@ class Outcome:
     failures: dict[str, str]  # the cause, by the name of an input that was left out
 
 
-def forge(real_dir: str, out_dir: str, settings: ForgeSettings | None = None, map_fn: MapFn = map) -> Outcome:
+def forge(
+    real_dir: str,
+    out_dir: str,
+    settings: ForgeSettings | None = None,
+    map_fn: MapFn = map,
+    crop_faces: bool = False,
+) -> Outcome:
     """Forge every video under `real_dir` into `out_dir`, which must be new or empty."""
     real_dir, out_dir = storage.absolute(real_dir), storage.absolute(out_dir)
     inputs, outputs = (os.path.realpath(uri) if storage.is_local(uri) else uri for uri in (real_dir, out_dir))
@@ -72,7 +80,7 @@ def forge(real_dir: str, out_dir: str, settings: ForgeSettings | None = None, ma
     if storage.info(out_dir).is_file or storage.list_files(out_dir):
         raise InputError(f"{out_dir} is not empty; give a new folder")
     settings = settings or ForgeSettings()
-    return build(_originals(real_dir, settings.seed), out_dir, settings, map_fn)
+    return build(_originals(real_dir, settings.seed, crop_faces), out_dir, settings, map_fn)
 
 
 def build(originals: list[Original], out_dir: str, settings: ForgeSettings, map_fn: MapFn = map) -> Outcome:
@@ -92,7 +100,7 @@ def build(originals: list[Original], out_dir: str, settings: ForgeSettings, map_
     return Outcome(records, failures)
 
 
-def _originals(real_dir: str, seed: int) -> list[Original]:
+def _originals(real_dir: str, seed: int, crop_faces: bool) -> list[Original]:
     """A clip's first sub-folder is its speaker. Too few speakers to fill the splits are split by clip."""
     videos = list_videos(real_dir).with_columns(speaker=pl.col("id").str.extract("^([^/]+)/"))
     enough = videos.select(pl.coalesce("speaker", "id").n_unique()).item() >= len(SPLITS)
@@ -106,7 +114,8 @@ def _originals(real_dir: str, seed: int) -> list[Original]:
     for (speaker, split), clips in groups.items():
         for index, (name, path) in enumerate(clips):
             donor = clips[index - 1][1] if speaker is not None and len(clips) > 1 else None
-            originals.append(Original(name, speaker, split, partial(read_clip, path), donor))
+            load = partial(read_face if crop_faces else read_clip, path)
+            originals.append(Original(name, speaker, split, load, donor, crop_faces))
     return originals
 
 
@@ -151,6 +160,8 @@ def _labels(file: str, twin: str | None, segments: list[list[float]], edit: Edit
 
 def _donor(original: Original, real: Clip) -> Clip | None:
     try:
+        if original.donor and original.crop_faces:
+            return read_face(original.donor)
         return read_clip(original.donor, View(*real.frames.shape[1:3])) if original.donor else None
     except DecodeError:
         return None  # its own job lists it; this clip supplies its own material

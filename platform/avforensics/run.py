@@ -44,12 +44,14 @@ def describe(folder: str) -> dict:
 
 
 class Run:
-    def __init__(self, folder: str, device: torch.device | str | None = None) -> None:
+    def __init__(
+        self, folder: str, device: torch.device | str | None = None, faces: str | None = None
+    ) -> None:
         self.folder = storage.absolute(folder)
         self.device = default_device() if device is None else torch.device(device)
         self.description = describe(self.folder)
         self.config: Config = self.description["config"]
-        self.extractors = extractors_of(self.config)
+        self.extractors = extractors_of(self.config | ({"faces": faces} if faces else {}))
         self.stages = for_inference(build(self.config["method"], "method").stages())
         shapes = self.description["shapes"]
         self.models = {

@@ -10,6 +10,7 @@ from avforensics.config import Config, build, vary
 from avforensics.datasets.manifest import Dataset, load
 from avforensics.errors import InputError
 from avforensics.features.extract import Extractors
+from avforensics.features.framed import framed
 from avforensics.methods.base import Method
 
 
@@ -59,6 +60,8 @@ class Settings:
     def of(cls, config: Config) -> "Settings":
         # Workers run in other directories, so every path is made absolute here.
         paths = {key: storage.absolute(str(config[key])) for key in ("output", "cache")}
+        if config.get("face_model"):
+            paths["face_model"] = storage.absolute(config["face_model"])
         for group in ("data", "visual", "audio"):
             for key in {"root", "run"} & config[group].keys():
                 if config[group][key] is not None:
@@ -91,4 +94,5 @@ class Settings:
 
 
 def extractors_of(config: Config) -> Extractors:
-    return {stream: build(config[stream], stream) for stream in ("visual", "audio")}
+    visual, audio = (build(config[stream], stream) for stream in ("visual", "audio"))
+    return {"visual": framed(visual, config.get("faces", "auto"), config.get("face_model")), "audio": audio}

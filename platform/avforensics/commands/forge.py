@@ -28,7 +28,8 @@ def run(args: argparse.Namespace) -> None:
             require_shared(storage.absolute(args.out_dir), [storage.absolute(args.real_dir)])
             return list(map_tasks(function, jobs, "Forging"))
 
-    outcome = forge(args.real_dir, args.out_dir, ForgeSettings(EditMix(**given), seed=args.seed), spread)
+    settings = ForgeSettings(EditMix(**given), seed=args.seed)
+    outcome = forge(args.real_dir, args.out_dir, settings, spread, args.faces == "track")
     for name, cause in list(outcome.failures.items())[:5]:
         say(printable(f"  {name}: {cause}"))
     say(

@@ -18,13 +18,13 @@ BLOCK_VIDEOS = 64
 
 def run(args: argparse.Namespace) -> None:
     videos = _listed(args.list, args.paths) if args.list else find_videos(args.paths)
-    model, output = Run(args.run), storage.absolute(args.output)
+    model, output = Run(args.run, faces=args.faces), storage.absolute(args.output)
     if storage.info(output).is_file:
         raise InputError(f"{args.output} is a file, not a folder")
     if args.address or os.environ.get("RAY_ADDRESS") or len(videos) >= RAY_FROM_VIDEOS:
         from avforensics.engine.predict import predict
 
-        table = predict(model.folder, videos, args.address)
+        table = predict(model.folder, videos, args.address, args.faces)
     else:
         parts = []
         with progress("Predicting", len(videos)) as update:

@@ -12,15 +12,15 @@ from avforensics.settings import Cluster
 
 
 class PredictVideos:
-    def __init__(self, folder: str) -> None:
-        self.run = run.Run(folder, assigned_device())
+    def __init__(self, folder: str, faces: str | None) -> None:
+        self.run = run.Run(folder, assigned_device(), faces)
 
     def __call__(self, block: pa.Table) -> pa.Table:
         table = self.run.predict(pl.DataFrame(block).select("id", "path").iter_rows())
         return table.drop("frame_scores").to_arrow(compat_level=pl.CompatLevel.oldest())
 
 
-def predict(folder: str, videos: pl.DataFrame, address: str | None) -> pl.DataFrame:
+def predict(folder: str, videos: pl.DataFrame, address: str | None, faces: str | None = None) -> pl.DataFrame:
     with connect(address):
         seen = [path for path in videos["path"].head(20) if storage.exists(path)][:1]
         require_shared(None, [storage.join(folder, run.DESCRIPTION), *seen])
@@ -28,7 +28,7 @@ def predict(folder: str, videos: pl.DataFrame, address: str | None) -> pl.DataFr
         share = Capacity.of_cluster().share(Cluster(), -(-len(videos) // block_rows), small=True)
         blocks = data.dataset(videos, block_rows, "predict").map_batches(
             PredictVideos,
-            fn_constructor_args=[folder],
+            fn_constructor_args=[folder, faces],
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=share.at_once),

@@ -12,7 +12,7 @@ from avforensics.errors import DecodeError
 from avforensics.features.base import Encoder, Extractor
 from avforensics.features.imported import Imported
 from avforensics.media.clip import Clip, View
-from avforensics.media.decode import iter_chunks
+from avforensics.media.framing import framed_chunks
 from avforensics.media.silence import sounding_span
 from avforensics.timeline import SAMPLES_PER_FRAME
 
@@ -45,7 +45,7 @@ def decode(extractors: Extractors, path: str) -> Iterable[Clip]:
     """The chunks that `extract` needs: none if all is imported and there is no video."""
     if all(isinstance(extractor, Imported) for extractor in extractors.values()) and not storage.exists(path):
         return ()
-    return iter_chunks(path, view_for(extractors))
+    return framed_chunks(path, view_for(extractors))
 
 
 @torch.inference_mode()

@@ -11,7 +11,10 @@ from avforensics.media.clip import View
 
 @dataclass(frozen=True)
 class Pixels(Extractor):
-    """`[height, width, channels]` uint8 a frame. The default box is the lower face of a face crop."""
+    """`[height, width, channels]` uint8 a frame. The default box is the lower face of a standard crop.
+
+    Where a clip's face is clearly elsewhere, as in VoxCeleb2 and LRS crops, the box moves with it.
+    """
 
     height: int = 48
     width: int = 64
@@ -20,7 +23,7 @@ class Pixels(Extractor):
     stored: bool = True
 
     def view(self) -> View:
-        return View(self.height, self.width, self.box, self.grey)
+        return View(self.height, self.width, self.box, self.grey, faces="find")
 
     def is_stored(self) -> bool:
         return self.stored
