@@ -1,0 +1,37 @@
+"""`avforensics scan`."""
+
+import argparse
+from pathlib import PurePath
+
+from avforensics import storage
+from avforensics.console import console, progress, say
+from avforensics.report.scan import GENERATED, REPORT
+from avforensics.scanning.result import clock
+from avforensics.scanning.scanner import scan
+from avforensics.tables import printable
+
+MAX_LINES = 10
+
+
+def run(args: argparse.Namespace) -> None:
+    output = args.output or storage.join("outputs", "scans", PurePath(args.video).name)
+    with progress("Scanning", 1) as update:
+        result = scan(
+            args.video,
+            args.model,
+            output,
+            false_alarms=args.false_alarms,
+            face_model=args.face_model,
+            progress=lambda share: update(share, ""),
+        )
+    lines = [
+        f"{clock(f.start_s)} to {clock(f.end_s)}  {f.label} ({f.confidence:.2f})" for f in result.findings
+    ]
+    lines += [f"{clock(s.start_s)} to {clock(s.end_s)}  Not judged: {s.detail}" for s in result.not_judged]
+    if len(lines) > MAX_LINES:
+        lines[MAX_LINES:] = [f"and {len(lines) - MAX_LINES:,} more"]
+    for line in [result.summary(), *(f"  {line}" for line in lines)]:
+        console(stderr=False).print(printable(line), soft_wrap=True)
+    if result.model.generated_data:
+        say(GENERATED)
+    say(printable(f"Report: {storage.join(output, REPORT)}"))

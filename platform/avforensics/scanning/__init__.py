@@ -1,0 +1,1 @@
+"""Checking one ordinary video with a run: faces, windows, familiarity, and a verdict."""
