@@ -45,6 +45,13 @@ def parser() -> argparse.ArgumentParser:
         sub.add_argument("overrides", nargs="*", metavar="OVERRIDE", help=OVERRIDES)
         sub.add_argument("--show", action="store_true", help="print all settings and stop")
 
+    sub = command("scan", "check one ordinary video, and write a report")
+    sub.add_argument("video", metavar="VIDEO")
+    sub.add_argument("--model", required=True, metavar="RUN")
+    sub.add_argument("--output", metavar="DIR", help="default: outputs/scans/ and the video's name")
+    sub.add_argument("--false-alarms", type=float, default=0.05, metavar="RATE", help="a video; default 0.05")
+    sub.add_argument("--face-model", metavar="FILE", help="a YuNet ONNX file, to find turned faces too")
+
     takes_overrides(command("train", "train a method and save it as a run"))
 
     sub = command("predict", "score videos with a run, and write a challenge submission")
@@ -54,6 +61,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--list", metavar="FILE", help="score exactly these names, one a line, within the folder"
     )
+    sub.add_argument("--faces", choices=["fixed", "find", "track"], help="track crops whole pictures")
     sub.add_argument("--address", help="a Ray cluster to use")
 
     sub = command("evaluate", "score predictions against a data set's metadata")
@@ -80,6 +88,9 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--min-s", type=float, help="the shortest edit")
     sub.add_argument("--max-s", type=float, help="the longest edit")
     sub.add_argument("--max-edits", type=int, help="a clip")
+    sub.add_argument(
+        "--faces", choices=["fixed", "track"], default="fixed", help="track crops whole pictures"
+    )
     sub.add_argument("--seed", type=int, default=0)
     sub.add_argument("--address", help="a Ray cluster to use")
     return top

@@ -12,15 +12,15 @@ import numpy as np
 import polars as pl
 import torch
 
-from avforensics import detections, metrics, predictions, run, storage
+from avforensics import calibration, detections, metrics, predictions, run, storage
 from avforensics.errors import InputError
 from avforensics.features.clips import Clips
 from avforensics.features.store import Entry, Store
-from avforensics.methods.base import TRUTH
-from avforensics.timeline import FPS
 from avforensics.keys import digest, key_of
+from avforensics.methods.base import TRUTH
 from avforensics.report.tables import write_table
 from avforensics.settings import Settings
+from avforensics.timeline import FPS
 from avforensics.training import stages
 from avforensics.training.loop import Point, Worker, read_curve
 from avforensics.training.stages import Node
@@ -172,6 +172,7 @@ class Trial:
         storage.write_bytes(
             storage.join(folder, "metrics.json"), storage.read_bytes(self.file("metrics.json"))
         )
+        calibration.save(folder, self.settings.extractors, data.manifest, table)
         description = {
             "format": run.FORMAT,
             "identity": self.identity,
