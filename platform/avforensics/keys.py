@@ -33,7 +33,7 @@ def digest(text: str) -> str:
 def file_stamps(uris: Sequence[str]) -> list[str]:
     """Per file, a digest that changes when it does: of its place, size and time of modification."""
     if len(uris) > LIST_ABOVE and not storage.is_local(uris[0]):
-        folder = os.path.commonprefix(list(uris)).rpartition("/")[0]
+        folder = os.path.commonprefix(list(uris)).rpartition("/")[0]  # noqa: RUF071
         if folder.count("/") >= 2:
             filesystem, path = storage.resolve(folder + "".join(uris[0].partition("?")[1:]))
             listing = filesystem.get_file_info(pafs.FileSelector(path, allow_not_found=True, recursive=True))

@@ -32,6 +32,4 @@ def run(args: argparse.Namespace) -> None:
     outcome = forge(args.real_dir, args.out_dir, settings, spread, args.faces == "track")
     for name, cause in list(outcome.failures.items())[:5]:
         say(printable(f"  {name}: {cause}"))
-    say(
-        f"Wrote {len(outcome.records):,} clips to {args.out_dir}; {len(outcome.failures):,} inputs were left out"
-    )
+    say(f"Wrote {len(outcome.records):,} clips to {args.out_dir}; left out {len(outcome.failures):,} inputs")

@@ -30,7 +30,7 @@ def sum_over_workers(values: Tensor) -> Tensor:
 
 
 def reach_of_runs(inside: Tensor) -> Tensor:
-    """`[B, T, 2]`: from a frame's centre back to the start of its run and on to the end; zero outside runs."""
+    """`[B, T, 2]`: from a frame's centre back to its run's start and on to its end; zero outside runs."""
     frames = torch.arange(inside.shape[1], device=inside.device)
     start = torch.where(inside, -1, frames).cummax(1).values + 1
     end = torch.where(inside, inside.shape[1], frames).flip(1).cummin(1).values.flip(1)

@@ -43,6 +43,13 @@ def _jitter(frames: Tensor, draws: Tensor | None) -> Tensor:
     return cut.unflatten(2, (height, width))
 
 
+def _typical(values: Tensor, mask: Tensor) -> Tensor:
+    """The `[B, T]` mask of the middle two fifths of each clip's frames, by value."""
+    rank = values.masked_fill(~mask, torch.inf).argsort(dim=1, stable=True).argsort(1)
+    lengths = mask.sum(1, keepdim=True)
+    return (rank >= 3 * lengths // 10) & (rank < lengths - 3 * lengths // 10)
+
+
 class PixelStem(nn.Module):
     """Three convolutions on a grey frame, its change, and its sharpness against the rest of the clip."""
 
@@ -65,7 +72,9 @@ class PixelStem(nn.Module):
         laplacian.sub_(grey[..., 2:, 1:-1]).sub_(grey[..., :-2, 1:-1])
         laplacian.sub_(grey[..., 1:-1, 2:]).sub_(grey[..., 1:-1, :-2])
         detail.abs_().add_(0.03).log_()
-        detail -= masked_mean(detail, mask)
+        # Against a plain mean, a soft forgery would make the real frames look sharp, and clip labels
+        # cannot tell which of the two is the edit.
+        detail -= masked_mean(detail, _typical(detail.mean((2, 3)), mask))
         change = grey.diff(dim=1).mul_(4 * mask[:, 1:, None, None])
         # Filled in place and in the convolution's own type: these copies cost as much as the convolutions.
         kind = grey.device.type
@@ -100,8 +109,9 @@ class MelStem(nn.Module):
 
     def forward(self, stream: Tensor, mask: Tensor, draws: Tensor | None) -> Tensor:
         bands = stream[..., :N_BANDS].float()
-        # Each band's mean holds the microphone and the loudness, neither of which is evidence.
-        bands = (bands - masked_mean(bands.mean(2, keepdim=True), mask)) / 3
+        # Each band's mean power holds the microphone and the loudness, neither of which is evidence. A mean
+        # of logarithms would follow an edit that empties a band, and so show it in every frame.
+        bands = (bands - masked_mean(bands.exp().mean(2, keepdim=True), mask).log()) / 3 + 1
         parts = [_along_time(self.bands, bands.flatten(1, 2)[..., None], mask)]
         if self.pulses:
             parts.append(

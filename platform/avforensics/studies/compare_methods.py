@@ -44,8 +44,8 @@ class CompareMethods:
         page = results.open_page(lab, "All methods on one split")
         page.table(shown)
         page.text(
-            "The challenge score is AV-Deepfake1M's, on test. New speakers are the test identities that train "
-            "lacks. Of these methods only supervised reads segment times, and sync_anomaly sees no forged clip."
+            "The challenge score is AV-Deepfake1M's, on test. New speakers are test identities that train "
+            "lacks. Only supervised reads segment times, and sync_anomaly sees no forged clip."
         )
         page.text(findings[0])
         add_timelines(page, lab.data(), firsts)

@@ -22,7 +22,7 @@ def trained_run(lab: Lab) -> str:
 
 
 def sample_of(run: Run, clip: Clip, clean: Sample | None = None, changed: str = "visual") -> Sample:
-    """The streams of a clip decoded whole. Given the `clean` clip's, only the `changed` stream is made anew."""
+    """The streams of a clip decoded whole. Given the `clean` clip's, only `changed` is made anew."""
     if clean is None:
         extractors, span = run.extractors, None
     else:

@@ -1,6 +1,6 @@
 """What every study does with its trials: a table, what the seeds can tell, and the files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from avforensics.training.trial import Trial
 
 FIGURES = {"map": "mAP", "mar": "mAR", "auc": "AUC", "clip_ap": "clip AP"}
 MAX_LISTED_FAILURES = 50
+TEST = "(paired t-tests, 5% overall)"
 
 
 def seeds_of(lab: Lab, n_seeds: int) -> range:
@@ -34,7 +35,7 @@ def run_cells(
     """
     columns, planned = {}, []
     for labels, changes in cells:
-        settings = lab.settings.vary(changes) if isinstance(changes, Mapping) else changes
+        settings = lab.settings.vary(changes) if isinstance(changes, dict) else changes
         for seed in seeds_of(lab, n_seeds):
             name = ",".join(f"{key}={value}" for key, value in {**labels, "seed": seed}.items())
             if name not in columns:
@@ -55,7 +56,7 @@ def figures_of(trial: Trial) -> dict[str, Any]:
 
 
 def summarise(table: pl.DataFrame, by: Sequence[str], columns: Sequence[str]) -> pl.DataFrame:
-    """Per cell, each column's mean over seeds and `<column>_margin`, half its 95% interval (null for one seed)."""
+    """Per cell, each column's mean over seeds and `<column>_margin`, half its 95% interval if any."""
     quantiles = {n: float(stats.t.ppf(0.975, n - 1)) for n in range(2, len(table) + 1)}
     factor = pl.len().replace_strict(quantiles, default=None, return_dtype=pl.Float64) / pl.len().sqrt()
     values = pl.col(columns).cast(pl.Float64)
@@ -104,7 +105,7 @@ def seed_verdict(table: pl.DataFrame, by: str, column: str) -> str:
     if not others:
         return f"Only one value of {by} was tried."
     spread = 100 * (means[column][0] - means[column][-1])
-    opening = f"{heading(column)} is highest at {by} = {best} and spans {spread:.1f} points"
+    opening = f"On {heading(column).replace(' ', ', ', 1)} is highest at {by} = {best} and spans {spread:.1f} points"
     if table["seed"].n_unique() < 2:
         return f"{opening}. One seed cannot tell whether that is more than seed noise: try study.seeds=3."
     worse = []
@@ -117,9 +118,9 @@ def seed_verdict(table: pl.DataFrame, by: str, column: str) -> str:
             if gaps.mean() > stats.t.isf(level, len(gaps) - 1) * gaps.std(ddof=1) / np.sqrt(len(gaps)) + 1e-9:
                 worse.append(value)
     if not worse:
-        return f"{opening}. All differences are within seed noise (paired t-tests, 5% overall)."
+        return f"{opening}. All differences are within seed noise {TEST}."
     rest = "; the other differences are within seed noise" if len(worse) < len(others) else ""
-    return f"{opening}. Worse beyond seed noise (paired t-tests, 5% overall): {', '.join(map(str, worse))}{rest}."
+    return f"{opening}. Worse beyond seed noise {TEST}: {', '.join(map(str, worse))}{rest}."
 
 
 def open_page(lab: Lab, title: str) -> Page:
@@ -128,7 +129,7 @@ def open_page(lab: Lab, title: str) -> Page:
     page = Page(title)
     if settings.is_generated:
         page.notice(
-            "Generated data: drawn faces and synthetic speech. These figures say nothing about real deepfakes."
+            "Generated data: drawn faces and synthetic speech. This says nothing about real deepfakes."
         )
     counts = ", ".join(
         f"{n:,} {split}"
@@ -136,7 +137,7 @@ def open_page(lab: Lab, title: str) -> Page:
         if (n := (data.manifest["split"] == split).sum())
     )
     page.text(
-        f"Data: {type(settings.data).__name__}, {counts} clips, of which {len(data.failed):,} could not be read. "
+        f"Data: {type(settings.data).__name__}, {counts} clips; {len(data.failed):,} could not be read. "
         f"Protocol {settings.options.protocol}; figures in percent, ± a 95% interval over seeds."
     )
     return page

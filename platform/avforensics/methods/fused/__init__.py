@@ -16,7 +16,7 @@ from avforensics.methods.base import Batch, Detections, Model, Schedule, Shapes,
 from avforensics.methods.frames import masked_mean, reach_of_runs, windowed
 from avforensics.methods.fused import pictures, sounds
 from avforensics.methods.fused.draws import Draws
-from avforensics.methods.fused.edits import Edits
+from avforensics.methods.fused.edits import Edits, is_speech
 from avforensics.methods.fused.network import MAX_DELAY, Network, level_of
 from avforensics.methods.gem_tfl.classifier import Pooling
 from avforensics.methods.pyramid import Points, Pyramid
@@ -94,9 +94,7 @@ class FusedModel(Model):
 
         # Real clips: every frame's label is known.
         dense = F.binary_cross_entropy_with_logits(logits, edited.float(), reduction="none").sum(2)
-        untouched = mask & (F.max_pool1d(edited.any(2).float(), 5, 1, 2) == 0)
-        sync = masked_mean(-found["delays"][..., MAX_DELAY], untouched)[:, 0]
-        on_real = 4 * masked_mean(dense, mask)[:, 0] + self.settings.sync_weight * sync
+        on_real = 4 * masked_mean(dense, mask)[:, 0]
 
         # Forged clips: some window is forged, and probably so is whatever else looks it.
         window = BEST_WINDOW.pick(either, batch.lengths)
@@ -104,12 +102,17 @@ class FusedModel(Model):
         likely = F.avg_pool1d((either.detach() > 0).float() * mask, 3, 1, 1) > 0.5
         inside = torch.where(forged[:, None] > 0, (likely | window) & mask, edited.any(2))
 
+        # Whatever is left of either kind is in sync. Only speech can show that.
+        speech = F.max_pool1d(is_speech(batch.streams["audio"].std(2) * mask).float(), 5, 1, 2) > 0
+        untouched = mask & speech & (F.max_pool1d(inside.float(), 5, 1, 2) == 0)
+        sync = self.settings.sync_weight * masked_mean(-found["delays"][..., MAX_DELAY], untouched)[:, 0]
+
         trusted = 1 - forged * (progress < SELF_LABEL_FROM)
         binary = F.binary_cross_entropy_with_logits(
             points.clip_logits, inside.any(1).float(), reduction="none"
         )
         regression = trusted * points.regression_loss(reach_of_runs(inside))
-        return (on_real.lerp(on_forged * 0.5, forged) + 0.25 * binary + regression).mean()
+        return (on_real.lerp(on_forged * 0.5, forged) + sync + 0.25 * binary + regression).mean()
 
     def detect(self, batch: Batch) -> Detections:
         found, points = self(batch)

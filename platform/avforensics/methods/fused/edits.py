@@ -1,6 +1,7 @@
 """Dense labels for free: short edits made on the fly to real training clips, from the clip's own material."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -8,12 +9,21 @@ from torch import Tensor
 
 from avforensics.errors import InputError
 from avforensics.methods.fused import pictures, sounds
-from avforensics.methods.fused.draws import Draws, Recipe, apply_one
+from avforensics.methods.fused.draws import Draws, apply_one
 from avforensics.timeline import SAMPLES_PER_FRAME
 
 MARGIN = 1  # frames round an edit that a recipe also gets, so that its own edges fall outside
 EDIT_DRAWS = 48
-PLAIN = 0.28  # share of edits that only put other material in place
+# For pictures and sound, the share of edits that only put other material in place: the hardest to find.
+PLAIN = (0.25, 0.45)
+
+
+class _Spans(NamedTuple):
+    clips: Tensor  # [N, 1] rows of the batch
+    here: Tensor  # [N, L] the frames of an excerpt round the edit
+    there: Tensor  # [N, L] the frames that give the material
+    backwards: Tensor  # [N, 1] whether they run backwards
+    inside: Tensor  # [N, L] which of them the edit covers
 
 
 @dataclass(frozen=True)
@@ -47,51 +57,54 @@ class Edits:
     def _edit(
         self, frames: Tensor, audio: Tensor, edited: Tensor, rows: Tensor, lengths: Tensor, draws: Draws
     ) -> None:
-        n_frames = draws.log_uniform(self.min_frames, self.max_frames + 1).long().minimum(lengths // 3)
         loudness = audio[rows].std(2)
-        taken = edited[rows].any(2)
-        start = _place(loudness, n_frames, lengths, F.max_pool1d(taken.float(), 7, 1, 3) > 0, draws)
-        steps = torch.arange(-MARGIN, self.max_frames + MARGIN, device=rows.device)
-        inside = (steps >= 0) & (steps < n_frames[:, None])
-
-        def times(first: Tensor) -> Tensor:
-            return (first[:, None] + steps).clamp(min=0).minimum(lengths[:, None] - 1)
-
-        clock = torch.arange(audio.shape[1], device=rows.device)
-        near_start = (clock - start[:, None] - 1).abs() < 3
-        other = _place(loudness, n_frames, lengths, taken, draws, unless_starting=near_start)
-        here, there = times(start), times(other)
-        # Backwards now and then: the right sounds and shapes, in an order that no speech has.
-        there = torch.where(
-            draws.chance(0.08, 2),
-            there.flip(1).gather(1, (steps + MARGIN + self.max_frames - n_frames[:, None]) % len(steps)),
-            there,
-        )
-
+        spans = self._spans(rows, loudness, lengths, edited[rows].any(2), draws)
         kind = draws.uniform()
-        for stream, values, remakes, wanted in (
-            (0, frames, pictures.REMAKES, kind > 0.38),
-            (1, audio, sounds.REMAKES, (kind <= 0.38) | (kind > 0.76)),
-        ):
-            some = (wanted & (loudness.amax(1) > 0) if stream else wanted).nonzero()[:, 0]
+        in_pictures, in_sound = kind > 0.45, ((kind <= 0.45) | (kind > 0.76)) & (loudness.amax(1) > 0)
+        for stream, (values, wanted) in enumerate([(frames, in_pictures), (audio, in_sound)]):
+            some = wanted.nonzero()[:, 0]
             own = draws.split(20, some)
-            if not len(some):
-                continue
-            recipes: list[Recipe] = [recipe for name, recipe in remakes.items() if name not in self.without]
-            choice = ((own.uniform() - PLAIN) / (1 - PLAIN) * len(recipes)).floor()
-            # A remake is also made of the very frames that it replaces: in sync, with only its traces to go by.
-            source = torch.where(own.chance(0.3, 2) & (choice[:, None] >= 0), here[some], there[some])
-            clips, mask = rows[some, None], inside[some]
-            old, new = values[clips, here[some]], values[clips, source]
-            if stream:
-                new = _splice(
-                    old, apply_one(new.flatten(1).clone(), recipes, choice, own).view_as(old), new, mask, own
+            if len(some):
+                self._remake(
+                    values, edited[..., stream], stream, _Spans(*(part[some] for part in spans)), own
                 )
-            else:
-                new = pictures.blend(old, apply_one(new, recipes, choice, own), own)
-            places = clips.expand_as(mask)[mask], here[some][mask]
-            values[places] = new[mask]
-            edited[(*places, stream)] = True
+
+    def _spans(self, rows: Tensor, loudness: Tensor, lengths: Tensor, taken: Tensor, draws: Draws) -> _Spans:
+        n_frames = draws.log_uniform(self.min_frames, self.max_frames + 1).long().minimum(lengths // 3)
+        steps = torch.arange(-MARGIN, self.max_frames + MARGIN, device=rows.device)
+        start = _place(loudness, n_frames, lengths, F.max_pool1d(taken.float(), 7, 1, 3) > 0, draws)
+        too_near = (torch.arange(loudness.shape[1], device=rows.device) - start[:, None]).abs() < 4
+        other = _place(loudness, n_frames, lengths, taken, draws, unless_starting=too_near)
+        # Backwards now and then: the right sounds and shapes, in an order that no speech has.
+        backwards = draws.chance(0.08, 2)
+        order = torch.where(backwards, n_frames[:, None] - 1 - steps, steps)
+        here, there = (
+            t.clamp(min=0).minimum(lengths[:, None] - 1)
+            for t in (start[:, None] + steps, other[:, None] + order)
+        )
+        return _Spans(rows[:, None], here, there, backwards, (steps >= 0) & (steps < n_frames[:, None]))
+
+    def _remake(self, values: Tensor, edited: Tensor, stream: int, spans: _Spans, draws: Draws) -> None:
+        remakes = (pictures.REMAKES, sounds.REMAKES)[stream]
+        recipes = [recipe for name, recipe in remakes.items() if name not in self.without]
+        choice = ((draws.uniform() - PLAIN[stream]) / (1 - PLAIN[stream]) * len(recipes)).floor()
+        # Some remakes are of the very frames that they replace: in sync, with only their traces to go by.
+        in_place = draws.chance(0.3, 2) & (choice[:, None] >= 0)
+        source = torch.where(in_place, spans.here, spans.there)
+        old, material = values[spans.clips, spans.here], values[spans.clips, source]
+        if remakes is sounds.REMAKES:
+            material = torch.where((spans.backwards & ~in_place)[..., None], material.flip(2), material)
+            new = apply_one(material.flatten(1).clone(), recipes, choice, draws).view_as(old)
+            new = _splice(old, new, material, spans.inside, draws)
+        else:
+            new = pictures.blend(old, apply_one(material, recipes, choice, draws), draws)
+        places = spans.clips.expand_as(spans.inside)[spans.inside], spans.here[spans.inside]
+        values[places], edited[places] = new[spans.inside], True
+
+
+def is_speech(loudness: Tensor) -> Tensor:
+    """`[B, T]`: within 25 dB of the clip's loudest frame."""
+    return loudness > 0.06 * loudness.amax(1, keepdim=True)
 
 
 def _place(
@@ -102,7 +115,7 @@ def _place(
     draws: Draws,
     unless_starting: Tensor | None = None,
 ) -> Tensor:
-    """Where each span starts: within the clip, clear of `taken`, and most likely where most of it is speech."""
+    """Where each span starts: within the clip, clear of `taken`, and most likely in speech."""
     clock = torch.arange(loudness.shape[1], device=loudness.device)
     ends = (clock + n_frames[:, None]).clamp(max=len(clock))
 
@@ -110,16 +123,14 @@ def _place(
         total = F.pad(mask.float().cumsum(1), (1, 0))
         return (total.gather(1, ends) - total[:, :-1]) / n_frames[:, None]
 
-    weights = (share(loudness > 0.06 * loudness.amax(1, keepdim=True)) ** 4 + 1e-3) * (
-        (share(taken) == 0) + 1e-6
-    )
+    weights = (share(is_speech(loudness)) ** 4 + 1e-3) * ((share(taken) == 0) + 1e-6)
     if unless_starting is not None:
         weights = weights * (~unless_starting + 1e-6)
     return draws.index(weights * (clock + n_frames[:, None] <= lengths[:, None]))
 
 
 def _splice(old: Tensor, new: Tensor, source: Tensor, inside: Tensor, draws: Draws) -> Tensor:
-    """`new` at about the level of its source or of what it replaces, faded in and out just inside the span."""
+    """`new` near the level of its source or of what it replaces, cross-faded just inside the span."""
 
     def level(audio: Tensor) -> Tensor:
         return sounds.rms((audio * inside[..., None]).flatten(1))

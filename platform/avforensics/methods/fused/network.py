@@ -1,4 +1,4 @@
-"""Per frame: what each stream shows on its own, whether the two agree, and from both whether each is forged."""
+"""Per frame: what each stream shows on its own, whether the two agree, and whether each is forged."""
 
 import torch
 import torch.nn.functional as F
@@ -30,7 +30,7 @@ class Network(nn.Module):
         self.own_heads = nn.ModuleList(nn.Linear(width, 1) for _ in range(2))
 
     def forward(self, frames: Tensor, audio: Tensor, mask: Tensor, draws: Tensor | None) -> dict[str, Tensor]:
-        """`features` [B, T, width], `logits` [B, T, 2] for pictures and sound, `delays` [B, T, 2 * MAX_DELAY + 1]."""
+        """Per frame: `features`, two `logits` (pictures, sound) and the log-probabilities of `delays`."""
         with torch.no_grad(), torch.autocast(audio.device.type, enabled=False):
             even = audio * (mask * 0.05 / level_of(audio, mask))[..., None]
             # The added frame makes a clip's end the same whether or not padding follows it.

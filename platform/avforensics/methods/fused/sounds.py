@@ -54,7 +54,7 @@ def rephase(audio: Tensor, draws: Draws) -> Tensor:
 
 
 def revoice(audio: Tensor, draws: Draws) -> Tensor:
-    """The spectral envelope on a made source: pulses at about the speaker's pitch, and noise above a frequency."""
+    """The spectral envelope on a made source: pulses near the speaker's pitch, and noise higher up."""
     spectra = _stft(audio)
     cepstrum = torch.fft.irfft(
         (F.avg_pool1d(spectra.abs().mT.square(), 5, 1, 2).mT + TINY**2).log() / 2, dim=1
@@ -119,7 +119,7 @@ REMAKES: dict[str, Recipe] = {
 
 
 def spoil(audio: Tensor, level: Tensor, share: float, draws: Draws) -> Tensor:
-    """Tilt every recording's spectrum, and add white to brownish noise at 5 to 40 dB below `level` to some."""
+    """Tilt every recording's spectrum, and add white or dull noise, 5 to 40 dB below `level`, to some."""
     noise = _white(audio, draws)
     noise = noise + F.pad(noise, (1, -1)) * draws.uniform(-0.5, 1, 2).clamp(min=0)
     audio = audio + F.pad(audio, (1, -1)) * draws.uniform(-0.5, 0.5, 2)

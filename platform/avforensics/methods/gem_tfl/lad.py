@@ -66,7 +66,7 @@ class Decomposition(nn.Module):
         totals = sum_over_workers(torch.cat([counts, belief[:, 1:].sum(0), shares.sum(0)]))
         n_fakes, n_clips = totals[0], totals[1]
         mean_belief, mean_share = (totals[2:] / n_fakes.clamp(min=1)).chunk(2)
-        # Averaged over the global batch, this has the value and gradient of minus the entropy of `mean_share`.
+        # Its mean over the global batch has the value and gradient of minus the entropy of `mean_share`.
         negative_entropy = (shares * (mean_share + TINY).log()).sum(1) * n_clips / n_fakes.clamp(min=1)
 
         self.prior.lerp_(mean_belief, settings.delta * (n_fakes > 0))

@@ -1,16 +1,13 @@
 """Phase 2: the pyramid regressor, trained on the pseudo labels."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
-import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-import avforensics_kernels as kernels
 from avforensics.errors import InputError
 from avforensics.methods.base import Batch, Detections, Model, Schedule, Shapes, Stage
-from avforensics.methods.frames import TimeConv, masked_mean
 from avforensics.methods.gem_tfl.enhance import STREAMS, Enhancement, Enhancer
 from avforensics.methods.pyramid import Points, Pyramid
 

@@ -1,4 +1,4 @@
-"""From phase 1's frame scores to pseudo labels: TCR, proposals, GPR and wavelet fusion. Nothing is trained."""
+"""From phase 1's frame scores to pseudo labels: TCR, proposals, GPR and wavelet fusion."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
