@@ -12,7 +12,9 @@ from avforensics.ragged import Ragged
 from avforensics.timeline import to_seconds
 
 # `frame_scores[0]` belongs to the file's frame `start_frame`.
-SCHEMA = pl.Schema({**predictions.SCHEMA, "start_frame": pl.Int32, "frame_scores": pl.List(pl.Float32)})
+SCHEMA = pl.Schema(
+    [*predictions.SCHEMA.items(), ("start_frame", pl.Int32), ("frame_scores", pl.List(pl.Float32))]
+)
 
 
 def tabulate(ids: Sequence[str], samples: Sequence[Sample], found: Detections) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """Stems: from a stored stream to one vector a frame. They see about one frame to each side."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -18,7 +19,7 @@ def conv_block(n_in: int, n_out: int, size: Pair, stride: Pair, padding: Pair) -
     layers = nn.Sequential(
         nn.Conv2d(n_in, n_out, size, stride, padding, bias=False), nn.BatchNorm2d(n_out), nn.ReLU(True)
     )
-    return layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return layers.to(memory_format=torch.channels_last)
 
 
 def _along_time(blocks: nn.ModuleList, planes: Tensor, mask: Tensor) -> Tensor:
@@ -136,7 +137,7 @@ class Stem(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], width: int) -> None:
         super().__init__()
-        self.body = {1: VectorStem, 2: MelStem, 3: PixelStem}[len(shape)](shape)
+        self.body: Any = {1: VectorStem, 2: MelStem, 3: PixelStem}[len(shape)](shape)
         self.out = nn.Sequential(nn.Linear(self.body.n_out, width), nn.BatchNorm1d(width), nn.ReLU())
 
     def forward(self, stream: Tensor, mask: Tensor, draws: Tensor | None = None) -> Tensor:

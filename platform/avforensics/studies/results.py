@@ -105,7 +105,7 @@ def seed_verdict(table: pl.DataFrame, by: str, column: str) -> str:
     if not others:
         return f"Only one value of {by} was tried."
     spread = 100 * (means[column][0] - means[column][-1])
-    opening = f"On {heading(column).replace(' ', ', ', 1)} is highest at {by} = {best} and spans {spread:.1f} points"
+    opening = f"The best {heading(column)} is at {by} = {best}, and the values span {spread:.1f} points"
     if table["seed"].n_unique() < 2:
         return f"{opening}. One seed cannot tell whether that is more than seed noise: try study.seeds=3."
     worse = []

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import cast
 
 import polars as pl
 import torch
@@ -83,7 +84,9 @@ def plan(method: Method, seed: int, clips: Clips, data_key: str, cache_uri: str)
         names = stage.inputs() + stage.teachers()
         if unknown := [name for name in names if name not in keys]:
             raise InputError(f"stage {stage.name} reads {unknown[0]!r}, which nothing before it gives")
-        key = key_of(stage, _code_key(type(stage)), seed, data_key, [keys[name] for name in names])
+        key = key_of(
+            stage, _code_key(cast(type, type(stage))), seed, data_key, [keys[name] for name in names]
+        )
         later = {name for other in stages[i + 1 :] for name in other.inputs() + other.teachers()}
         folder = storage.join(cache_uri, "stages", f"{stage.name}-{key}")
         reads = {name: stores[name] for name in names if name in stores}
