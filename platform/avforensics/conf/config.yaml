@@ -4,7 +4,7 @@ defaults:
   - profile: cpu
   - visual: ${profile}
   - audio: ${profile}
-  - method: gem_tfl
+  - method: fused
   - study: null
 
 output: outputs/run
