@@ -15,6 +15,7 @@ class View:
     width: int
     box: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
     grey: bool = False
+    drop_repeats: bool = False  # see `cadence`
     # For `framing.framed_chunks`, under which the box may be of a face crop instead of the picture.
     faces: Literal["fixed", "find", "track"] = "fixed"
     face_model: str | None = None

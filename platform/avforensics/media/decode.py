@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 import av
@@ -11,6 +11,7 @@ from av.stream import Stream
 from numpy.typing import NDArray
 
 from avforensics.errors import DecodeError
+from avforensics.media.cadence import Shown, without_repeats
 from avforensics.media.clip import Clip, View
 from avforensics.media.container import Probe, Source, check_limits, open_source, probe
 from avforensics.media.picture import Orientation, Viewer, apply_view
@@ -92,6 +93,13 @@ def _timed(source: Source, stream: Stream) -> Iterator[tuple[Any, float, float]]
 
 def _pictures(source: Source, view: View | None) -> Iterator[NDArray[np.uint8]]:
     """For each frame of the common clock, the picture on screen at its middle."""
+    undo = view is not None and view.drop_repeats and round(source.video.guessed_rate or 0) == 30
+    shown = _shown(source, view, undo)
+    for pixels, n_frames in without_repeats(shown) if undo else shown:
+        yield from repeat(pixels, n_frames)
+
+
+def _shown(source: Source, view: View | None, unseen_too: bool) -> Iterator[Shown]:
     timed = _timed(source, source.video)
     first = next(timed, None)
     if first is None:
@@ -108,11 +116,9 @@ def _pictures(source: Source, view: View | None) -> Iterator[NDArray[np.uint8]]:
         following, until_s, end_s = next(timed, (None, end_s, end_s))
         check_limits(until_s, shown.width * shown.height)
         n_due = max(int(to_frames(until_s)), following is None)
-        if n_due > n_given:  # a frame that is never on screen is not scaled
-            pixels = viewer(shown)
-            for _ in range(n_due - n_given):
-                yield pixels
-            n_given = n_due
+        if n_due > n_given or unseen_too:  # as a rule, a frame that is never on screen is not scaled
+            yield viewer(shown), max(n_due - n_given, 0)
+            n_given = max(n_due, n_given)
         shown = following
 
 
