@@ -22,6 +22,7 @@ FORMAT = 1
 FILE = "calibration.json"
 WINDOW_FRAMES = (50, 250)  # the least and the most
 MAX_NULL_CLIPS, MAX_REFERENCE_CLIPS, MAX_FRAMING_CLIPS = 5000, 240, 24
+MIN_HEADROOM = 2.0  # of the ceiling, over the highest real clip
 MIN_CLIPS = alarms.clips_needed(alarms.FALSE_ALARMS)
 
 
@@ -36,6 +37,7 @@ class Calibration:
     window_frames: int  # a typical validation clip's length: models normalise over what they are shown
     framing: Face  # where the face lies in the crops that the model saw
     null: list[float]  # the evidence in one window of each real validation clip
+    ceiling: float  # the most evidence that the model gives, to a forgery
     new_speakers: bool  # whether those clips are all of speakers outside the train split
     ranges: dict[str, tuple[float, float]]  # see `familiarity`
 
@@ -62,6 +64,8 @@ def load(folder: str) -> Calibration:
         found = TypeAdapter(Calibration).validate_python(content)
         if found.ranges.keys() != familiarity.LIMITS.keys() or found.window_frames < WINDOW_FRAMES[0]:
             raise ValueError("wrong traits or window")
+        if found.ceiling <= max(found.null):
+            raise ValueError("real clips above the ceiling")
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{uri} is damaged: {str(error).splitlines()[0]}") from error
     return found
@@ -88,16 +92,20 @@ def fit(extractors: Extractors, manifest: pl.DataFrame, predictions: pl.DataFram
     window = int(np.clip(np.median(dev["frame_scores"].list.len().to_numpy()), *WINDOW_FRAMES))
     null = [_evidence(row, window) for row in _spread(strangers if new_speakers else real, MAX_NULL_CLIPS)]
 
+    forged = [_evidence(row, window) for row in _spread(dev.filter(label=1), MAX_NULL_CLIPS)]
+    most = max(forged) if len(forged) >= MIN_CLIPS else float(familiarity.log_odds(1))
+    ceiling = max(most, max(null) + MIN_HEADROOM)
+
     view, paths = view_for(extractors), [row["path"] for row in _spread(known, MAX_REFERENCE_CLIPS)]
     measured = [traits for path in paths if (traits := _traits(path, view, window))]
     if len(measured) < MIN_CLIPS:
         raise UncalibratedError(f"only {len(measured)} of the run's clips could be read and hold speech")
-    traits = {name: [clip[name] for clip in measured] for name in measured[0]}
-    traits[familiarity.UNEASE] = [
+    columns = {name: [clip[name] for clip in measured] for name in measured[0]}
+    columns[familiarity.UNEASE] = [
         familiarity.unease(np.array(row["frame_scores"][:window])) for row in _spread(dev, MAX_NULL_CLIPS)
     ]
-    ranges = {name: familiarity.range_of(values) for name, values in traits.items()}
-    return Calibration(window, _framing(paths, view), sorted(null), new_speakers, ranges)
+    ranges = {name: familiarity.range_of(values) for name, values in columns.items()}
+    return Calibration(window, _framing(paths, view), sorted(null), ceiling, new_speakers, ranges)
 
 
 def _spread(clips: pl.DataFrame, n_clips: int) -> list[dict]:

@@ -107,7 +107,7 @@ class YuNet(Detector):
 
     MIN_CONFIDENCE = 0.7
     # The standard square from the line between eyes and mouth: where on it the centre lies, and its side.
-    CENTRE, SIDE = 0.29, 2.4
+    CENTRE, SIDE = 0.29, 2.45
 
     def __init__(self, model: str) -> None:
         try:

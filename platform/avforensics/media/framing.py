@@ -47,15 +47,24 @@ def cropped_chunks(path: str, view: View, footage: Footage, boxes: Boxes) -> Ite
     low = (np.nanmin(boxes[:, :2], 0) // 2 * 2).clip(0, size - 1)
     high = np.ceil(np.nanmax(boxes[:, 2:], 0)).clip(low + 1, size)
     width, height = (high - low).astype(int).tolist()
-    region = View(height, width, (*(low / size), *(high / size)), view.grey)
+    region = View(height, width, (*(low / size), *(high / size)), view.grey, drop_repeats=True)
     shape = (view.height, view.width, 1 if view.grey else 3)
-    within = iter(boxes - np.tile(low, 2))
+    within = iter(_on_pixels(boxes) - np.tile(low, 2))
     for chunk in iter_chunks(path, region, min(CHUNK_BYTES // (height * width * shape[2]) + 1, 250)):
         frames = np.zeros((chunk.n_frames, *shape), np.uint8)
         for frame, pixels, box in zip(frames, chunk.frames, within, strict=False):
             if not np.isnan(box[0]):
                 frame[:] = resample(pixels, box, view.height, view.width) + 0.5
         yield replace(chunk, frames=frames)
+
+
+def _on_pixels(boxes: Boxes) -> Boxes:
+    """Whole pixels wherever a box rests, as the decoder cuts it in training: fractions blur a small face."""
+    rests = np.flatnonzero(np.abs(np.diff(boxes, axis=0)).max(1) < 1e-6)
+    if not len(rests):
+        return boxes
+    nudges = np.rint(boxes[rests]) - boxes[rests]
+    return boxes + np.stack([np.interp(np.arange(len(boxes)), rests, nudge) for nudge in nudges.T], 1)
 
 
 def joined(chunks: Iterable[Clip]) -> Clip:

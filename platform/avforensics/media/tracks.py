@@ -51,7 +51,7 @@ def follow(path: str, detector: Detector, on_frames: Callable[[int], None] = lam
     """Every face's track. `on_frames` hears how many frames are done. Raises `DecodeError`."""
     height, width = upright_size(path)
     scale = min((SEARCH_PIXELS / (height * width)) ** 0.5, 1)
-    view = View(max(round(height * scale), 1), max(round(width * scale), 1), grey=True)
+    view = View(max(round(height * scale), 1), max(round(width * scale), 1), grey=True, drop_repeats=True)
     tracker = _Tracker(detector)
     for chunk in iter_chunks(path, view, 50):
         for frame in chunk.frames:

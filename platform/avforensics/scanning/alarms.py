@@ -16,8 +16,10 @@ from avforensics.scanning.familiarity import log_odds
 
 FALSE_ALARMS = 0.05
 THRESHOLD = 0.5  # of a calibrated score
-MIN_SCALE = 0.1
-TRUST_WINDOWS = 4  # with this many quiet windows, a video's own level counts as much as the validation clips'
+MIN_SCALE = 0.5
+TAIL_SHARE = 0.2
+PRIOR_WINDOWS = 2  # the validation clips' tail counts as so many windows of a video's own
+DOUBT = 1.2  # widens a tail that was estimated from few windows
 
 
 @dataclass(frozen=True)
@@ -51,23 +53,43 @@ def one_window(null: Sequence[float], false_alarms: float) -> float:
     return sorted(null)[math.ceil((len(null) + 1) * (1 - false_alarms) - 1e-9) - 1]
 
 
-def bar(null: Sequence[float], windows: Sequence[float], false_alarms: float) -> Bar:
+def bar(null: Sequence[float], ceiling: float, windows: Sequence[float], false_alarms: float) -> Bar:
     """For a video whose judged windows show this evidence, given that of the real validation clips.
 
-    More windows give more chances, so the bar follows a Gumbel tail upwards. How far it must go depends on
-    the speaker, and minutes of validation clips cannot tell: the video's own quiet windows say it better.
+    More windows give more chances, so the bar rises, along a Pareto tail that ends at `ceiling`: no real
+    window scores above the most blatant forgery. How far it must rise depends on the speaker, which minutes
+    of validation clips cannot tell. The video's own quiet windows say it better.
     """
-    least, median = one_window(null, false_alarms), float(np.median(null))
-    scale = max((least - median) / _rise(1 - false_alarms), MIN_SCALE)
-    own_median, own_scale = median, scale
-    if quiet := [value for value in windows if value <= least]:  # the others may be edits
-        middle, high = np.quantile(quiet, [0.5, 0.9], method="median_unbiased").tolist()
-        own_median += (middle - median) * len(quiet) / (len(quiet) + TRUST_WINDOWS)
-        own_scale += ((high - middle) / _rise(0.9) - scale) * (len(quiet) - 1) / (len(quiet) + TRUST_WINDOWS)
-    rise = _rise(1 - false_alarms) + math.log(len(windows))
-    return Bar(max(least, own_median + own_scale * rise) if len(windows) > 1 else least, scale)
+    level = least = one_window(null, false_alarms)
+    if len(windows) > 1:
+
+        def stretched(values: ArrayLike) -> NDArray[np.float64]:  # on this scale the tail is exponential
+            return -np.log(ceiling - np.asarray(values))
+
+        quiet = [value for value in windows if value <= least]  # the others may be edits
+        usual, limit = _usual_scale(stretched(null)), float(stretched(least))
+        reach = _reach(stretched(quiet), limit, usual, false_alarms) if quiet else limit
+        level = max(least, ceiling - math.exp(-reach))
+    return Bar(level, max(_usual_scale(np.array(null)), MIN_SCALE))
 
 
-def _rise(share: float) -> float:
-    """From the median of the standard Gumbel distribution to another quantile."""
-    return math.log(math.log(0.5) / math.log(share))
+def _reach(quiet: NDArray[np.float64], limit: float, usual: float, false_alarms: float) -> float:
+    """What the highest value passes at that rate, from an exponential tail seen only below `limit`."""
+    foot, excesses = _tail(quiet)
+    weight, room = len(excesses) + PRIOR_WINDOWS, max(limit - foot, 1e-6)
+    scale = seen = max((excesses.sum() + PRIOR_WINDOWS * usual) / weight, 1e-6)
+    for _ in range(20):  # the cut makes the tail look shorter than it is
+        scale = seen + len(excesses) / weight * room / math.expm1(min(room / scale, 50))
+    scale *= 1 + DOUBT * math.sqrt(len(excesses)) / weight
+    return foot + scale * math.log((len(excesses) + 1) / false_alarms)
+
+
+def _usual_scale(null: NDArray[np.float64]) -> float:
+    excesses = _tail(null)[1]
+    return float(excesses.sum()) / max(len(excesses), 1)
+
+
+def _tail(values: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+    """Where the highest of the values begin, and by how much each of those lies above that."""
+    foot, *highest = sorted(values)[-1 - int(len(values) * TAIL_SHARE) :]
+    return foot, np.array(highest) - foot

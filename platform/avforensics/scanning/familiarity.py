@@ -36,7 +36,7 @@ LIMITS = {
     "stutter": (Limit(1.0, "the motion is more even"), Limit(2.0, "frames repeat or jump more")),
     "dynamics": (Limit(0.25, "there is more background sound"), Limit(1.0, "the pauses are quieter")),
     "treble": (Limit(0.4, "the sound is duller"), Limit(0.4, "the sound is brighter")),
-    "decay": (Limit(0.05, "there is more echo or noise"), Limit(0.6, "sounds end more abruptly")),
+    "decay": (Limit(0.12, "there is more echo or noise"), Limit(0.6, "sounds end more abruptly")),
     UNEASE: (Limit(np.inf, ""), Limit(0.3, "the frame scores stay higher")),
 }
 

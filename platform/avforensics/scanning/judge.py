@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import special
 
 from avforensics.calibration import Calibration
 from avforensics.features.extract import extract
@@ -18,7 +19,6 @@ from avforensics.scanning.result import Finding, NotJudged, Segment
 from avforensics.timeline import to_seconds
 from avforensics.training.batches import collate
 
-MIN_CONFIDENCE = 0.1  # of a listed segment
 NO_SPEECH = "nobody speaks"
 NOTHING_TO_JUDGE = ("no_face", "no_speech")  # these do not count against a verdict of no evidence
 
@@ -90,15 +90,16 @@ def conclude(
     readings: Sequence[Reading],
     gaps: Sequence[Gap],
     n_frames: int,
-    null: Sequence[float],
+    known: Calibration | None,
     false_alarms: float,
 ) -> dict[str, Any]:
     """The fields of a `Scan` that come from the model."""
     frame_scores = np.full(n_frames, np.nan, np.float32)
     delays, candidates, score = None, [], None
-    if readings:
-        bar = alarms.bar(null, [reading.evidence for reading in readings], false_alarms)
+    if readings and known:
+        bar = alarms.bar(known.null, known.ceiling, [reading.evidence for reading in readings], false_alarms)
         score = float(bar.scores(max(reading.segments[:, 0].max(initial=0) for reading in readings)))
+        listed = float(bar.scores(special.expit(np.median(known.null))))  # what half of the real clips show
     for reading in readings:
         frame_scores[reading.start : reading.end] = reading.frame_scores
         if reading.delays is not None:
@@ -107,7 +108,7 @@ def conclude(
         rows = np.column_stack(
             [bar.scores(reading.segments[:, 0]), to_seconds(reading.segments[:, 1:]).round(3)]
         )
-        candidates += [(Segment(*row), reading) for row in rows.tolist() if row[0] >= MIN_CONFIDENCE]
+        candidates += [(Segment(*row), reading) for row in rows.tolist() if row[0] > listed]
     segments, findings = _merged(candidates)
 
     n_judged = sum(reading.end - reading.start for reading in readings)

@@ -29,7 +29,7 @@ class Gap(NamedTuple):
 class Window(NamedTuple):
     seen: tuple[int, int]
     own: tuple[int, int]
-    has_face: bool  # false in a face crop in which the detector found none
+    has_face: bool  # false in a drawn crop in which the detector found none
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,8 @@ CAUSES: dict[int, tuple[Reason, str]] = {
 TOO_SHORT: tuple[Reason, str] = "too_short", "the face is seen for under a second without a cut"
 
 
-def plan(footage: Footage, framing: Face, window_frames: int) -> Plan:
+def plan(footage: Footage, framing: Face, window_frames: int, is_drawn: bool) -> Plan:
+    """`is_drawn` is for a model of the generated clips, whose faces the detector often misses."""
     chosen, is_clear = main_tracks(footage.tracks, footage.n_frames)
     has_face = chosen != NO_FACE
     faces = np.full((footage.n_frames, 3), np.nan)
@@ -60,7 +61,8 @@ def plan(footage: Footage, framing: Face, window_frames: int) -> Plan:
     chosen[has_face & ~is_clear] = SEVERAL_FACES
     if _is_crop(footage, framing):
         faces[:] = framing.times(footage.height)
-        chosen = np.searchsorted(footage.cuts, np.arange(footage.n_frames), "right")
+        if is_drawn:
+            chosen = np.searchsorted(footage.cuts, np.arange(footage.n_frames), "right")
 
     windows, gaps = [], []
     for start, end in pairwise([0, *(np.flatnonzero(np.diff(chosen)) + 1).tolist(), footage.n_frames]):

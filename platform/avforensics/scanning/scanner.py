@@ -62,13 +62,14 @@ def scan(
 
 def _scan(path: str, run: Run, finder: Detector, false_alarms: float, progress: Progress) -> Scan:
     readings: list[judge.Reading] = []
+    known: Calibration | None
     try:
         known = calibration.load(run.folder)
     except UncalibratedError as error:
-        null, n_frames = [], _count_frames(path)
+        known, n_frames = None, _count_frames(path)
         gaps = [Gap(0, n_frames, "uncalibrated", str(error))]
     else:
-        alarms.one_window(null := known.null, false_alarms)  # refuse a bad rate before the long part
+        alarms.one_window(known.null, false_alarms)  # refuse a bad rate before the long part
         if probe(path).audio_codec is None:
             n_frames = _count_frames(path)
             gaps = [Gap(0, n_frames, "no_audio", "the file has no audio")]
@@ -80,7 +81,7 @@ def _scan(path: str, run: Run, finder: Detector, false_alarms: float, progress: 
         _sha256(weights_file(run.folder, stage.name) for stage in run.stages),
         run.description["generated_data"],
     )
-    found = judge.conclude(readings, gaps, n_frames, null, false_alarms)
+    found = judge.conclude(readings, gaps, n_frames, known, false_alarms)
     return Scan(
         os.path.basename(path), _sha256([path]), float(to_seconds(n_frames)), identity, false_alarms, **found
     )
@@ -91,7 +92,8 @@ def _read(
 ) -> tuple[list[judge.Reading], list[Gap], int]:
     n_declared = max(int(to_frames(probe(path).duration_s or 0)), 1)
     footage = follow(path, finder, lambda n_frames: progress(min(n_frames / n_declared, 1) / 2))
-    planned, view = plan(footage, known.framing, known.window_frames), view_for(run.extractors)
+    planned = plan(footage, known.framing, known.window_frames, run.description["generated_data"])
+    view = view_for(run.extractors)
     chunks = cropped_chunks(path, view, footage, boxes_for(planned.faces, view, known.framing))
     readings, gaps = [], list(planned.gaps)
     for window, clip in zip(
