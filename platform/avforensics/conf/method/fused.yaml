@@ -19,5 +19,5 @@ method:
     max_frames: 18
     without: []
   degraded: 0.35
-  sync_weight: 0.3
+  sync_weight: 0.5
   levels: 4

@@ -36,7 +36,7 @@ class Fused(Stage):
     schedule: Schedule
     edits: Edits
     degraded: float = 0.35  # share of the clips whose pictures, and whose sound, are spoiled in training
-    sync_weight: float = 0.3
+    sync_weight: float = 0.5
     levels: int = 4
 
     def stages(self) -> tuple[Stage, ...]:
