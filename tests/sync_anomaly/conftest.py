@@ -17,6 +17,6 @@ def sync_lab(make_lab):
 @pytest.fixture(scope="session")
 def sync_run(sync_lab):
     from avforensics.run import Run
-    from avforensics.studies.anomaly import trained_run
+    from avforensics.studies.probing import trained_run
 
     return Run(trained_run(sync_lab("method.features=combined")), "cpu")

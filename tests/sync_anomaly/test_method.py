@@ -10,7 +10,7 @@ from avforensics.features.sync import SyncAudio, SyncVisual
 from avforensics.keys import key_of
 from avforensics.media.decode import read_clip
 from avforensics.run import Run, weights_file
-from avforensics.studies.anomaly import trained_run
+from avforensics.studies.probing import trained_run
 from avforensics.timeline import FPS, SAMPLES_PER_FRAME
 from avforensics.training import weights
 from avforensics.training.batches import collate
@@ -31,6 +31,13 @@ def test_late_audio_has_a_positive_offset(sync_run, clip):
     moved = [replace(clip, audio=np.roll(clip.audio, n * SAMPLES_PER_FRAME)) for n in shifts]
     found = sync_run.detect([extract(sync_run.extractors, [each]) for each in moved])
     assert (found.extras["audio_offset_s"] * FPS).tolist() == pytest.approx(shifts, abs=1.01)
+
+
+def test_windows_that_pass_an_end_of_either_stream_are_not_judged(sync_run, clip):
+    late = replace(clip, audio=np.roll(clip.audio, 6 * SAMPLES_PER_FRAME))
+    streams = sync_run.enrich(collate([extract(sync_run.extractors, [late])])).streams
+    speech, offset = streams["speech"][0], int(streams["offset"][0, 0])
+    assert speech.any() and not speech[:2].any() and not speech[-offset - 2 :].any()
 
 
 def test_silent_and_tiny_clips_are_scored_as_if_alone(sync_run, clip):

@@ -45,6 +45,12 @@ def test_a_wholly_forged_clip_stands_out_and_an_unfamiliar_one_does_not(model):
     assert scores[0] > 0.99 and scores[1] < 0.5
 
 
+def test_a_slow_change_of_conditions_is_not_evidence(model):
+    batch = real(20, 1000)
+    batch.streams["surprise"].add_(torch.linspace(-2.5, 2.5, 1000))
+    assert model.detect(batch).scores.median() < 0.1
+
+
 def test_silence_is_not_evidence(model):
     batch = real(2, 75)
     batch.streams["speech"][0], batch.streams["speech"][1, 30:] = False, False

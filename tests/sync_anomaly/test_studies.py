@@ -5,6 +5,7 @@ import pytest
 
 from avforensics.config import build
 from avforensics.errors import InputError
+from avforensics.media.edits import MODALITIES
 from avforensics.methods.sync_anomaly.sync import SyncModel
 
 
@@ -47,7 +48,7 @@ def test_a_target_is_scored_as_its_own_test_split_would_be(study):
     table, _ = study("cross_dataset", "study.targets=[{data:demo,n_clips:40,name:again}]")
     source, again = (table.filter(data=name).drop("data") for name in ("source", "again"))
     assert source.equals(again)
-    assert source["forged"][0] == source["forged"][1:].sum() == 4
+    assert source["forged"][0] == source.filter(pl.col("category").is_in(MODALITIES))["forged"].sum() == 4
 
 
 @pytest.mark.parametrize(

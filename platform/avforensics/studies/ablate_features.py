@@ -38,10 +38,10 @@ class AblateFeatures:
             cells.insert(0, ({"evidence": "distribution, by NLL"}, as_printed))
         table, trials = results.run_cells(lab, cells, self.seeds)
         anomaly.require_both_classes(table)
-        categories = [trial.metrics().get("test", {}).get("by_category", {}) for trial in trials.values()]
-        by_category = {f"test_{name}_auc": [row[name]["auc"] for row in categories] for name in categories[0]}
-        table = table.with_columns(pl.Series(name, values) for name, values in by_category.items())
-        columns = [*anomaly.SHOWN, *by_category]
+        kinds = [trial.metrics().get("test", {}).get("by_modality", {}) for trial in trials.values()]
+        by_modality = {f"test_{name}_auc": [row[name]["auc"] for row in kinds] for name in kinds[0]}
+        table = table.with_columns(pl.Series(name, values) for name, values in by_modality.items())
+        columns = [*anomaly.SHOWN, *by_modality]
         summary = results.summarise(table, ["evidence"], columns)
         finding = results.seed_verdict(table, "evidence", "dev_auc")
 

@@ -2,7 +2,6 @@
 
 import polars as pl
 
-from avforensics import storage
 from avforensics.engine.lab import Lab
 from avforensics.errors import InputError
 from avforensics.methods.sync_anomaly import SyncAnomaly
@@ -19,11 +18,3 @@ def method_of(lab: Lab) -> SyncAnomaly:
 def require_both_classes(table: pl.DataFrame) -> None:
     if table["dev_auc"].has_nulls():
         raise InputError("the dev split needs real and forged clips to compare settings on")
-
-
-def trained_run(lab: Lab) -> str:
-    """The lab's own settings, trained and saved as a run in the cache, where every worker can read it."""
-    (trial,) = lab.complete([lab.plan("train")])
-    folder = storage.join(trial.folder, "run")
-    trial.save(lab.data(), folder)
-    return folder

@@ -13,7 +13,8 @@ from avforensics.errors import InputError
 from avforensics.report.anomaly import bars
 from avforensics.run import Run
 from avforensics.settings import Settings
-from avforensics.studies import anomaly, results
+from avforensics.studies import results
+from avforensics.studies.probing import trained_run
 from avforensics.training.loop import Worker
 from avforensics.training.stages import by_length
 from avforensics.training.trial import Prepared
@@ -39,7 +40,7 @@ class CrossDataset:
             tested[name] = (lab.data(settings), self.split)
             if self.split != "all" and self.split not in lab.data(settings).manifest["split"]:
                 raise InputError(f"{name} has no {self.split} split; set study.split")
-        folder = anomaly.trained_run(lab)
+        folder = trained_run(lab)
         tasks = {name: partial(_test, folder, *where) for name, where in tested.items()}
         found = lab.map(tasks, f"Testing on {len(tasks)} data sets")
         table = pl.DataFrame(
@@ -67,7 +68,7 @@ def _settings_for(source: Settings, target: dict[str, Any]) -> Settings:
 
 
 def _test(folder: str, data: Prepared, split: str, worker: Worker) -> list[dict[str, Any]]:
-    """One row for all forgeries, one for each kind, and FakeAVCeleb's averages where they apply."""
+    """Rows for all forgeries, each modality and category, and FakeAVCeleb's averages if they apply."""
     wanted = pl.col("split").is_not_null() if split == "all" else pl.col("split") == split
     run, truth = Run(folder, worker.device), data.manifest.filter(wanted)
     clips = by_length(data.clips.filter(wanted))
@@ -75,6 +76,7 @@ def _test(folder: str, data: Prepared, split: str, worker: Worker) -> list[dict[
     table = detections.gather([scored], data.failed.filter(wanted))
     result = metrics.evaluate(table, truth, run.config["protocol"], breakdown=True)
     overall = {**result, "n_fake": int((truth["label"] == 1).sum())}
+    groups = {"all": overall, **result["by_modality"], **result["by_category"], **result["averages"]}
     return [
         {
             "category": category,
@@ -83,5 +85,5 @@ def _test(folder: str, data: Prepared, split: str, worker: Worker) -> list[dict[
             "unreadable": figures.get("n_failed"),
             **{name: figures.get(name) for name in SHOWN},
         }
-        for category, figures in {"all": overall, **result["by_category"], **result["averages"]}.items()
+        for category, figures in groups.items()
     ]

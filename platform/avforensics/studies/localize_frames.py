@@ -10,13 +10,13 @@ from scipy.stats import hypergeom
 
 from avforensics.engine.lab import Lab
 from avforensics.errors import InputError
-from avforensics.features.extract import Sample, extract, view_for
 from avforensics.media.clip import Clip
-from avforensics.media.decode import apply_view, read_clip
+from avforensics.media.decode import read_clip
 from avforensics.media.edits import EditMix, apply_edits, draw_edits
 from avforensics.report.anomaly import delay_maps, mean_curves
 from avforensics.run import Run
 from avforensics.studies import anomaly, results
+from avforensics.studies.probing import sample_of, trained_run
 from avforensics.timeline import to_seconds
 from avforensics.training.batches import collate
 from avforensics.training.loop import Worker
@@ -42,7 +42,7 @@ class LocalizeFrames:
         real = lab.data().clips.table.filter(split=self.split, label=0).select("id", "path")
         if real.is_empty():
             raise InputError(f"the {self.split} split has no readable real clip to edit")
-        folder, real = anomaly.trained_run(lab), real.with_row_index("number")
+        folder, real = trained_run(lab), real.with_row_index("number")
         tasks = {
             f"clips-{part['number'][0]}": partial(self._measure, folder, part, lab.settings.options.seed)
             for part in real.iter_slices(CLIPS_PER_TASK)
@@ -95,7 +95,7 @@ class LocalizeFrames:
         (edit,) = draw_edits(
             clip, EditMix(["replace"], ["video"], min_s=length_s, max_s=length_s, max_edits=1), seed
         )
-        samples = [_sample(run, apply_edits(clip, [edit], seed + 1).clip), _sample(run, clip)]
+        samples = [sample_of(run, apply_edits(clip, [edit], seed + 1).clip), sample_of(run, clip)]
         first, n_frames = samples[0].start_frame, samples[0].n_frames
         scores = run.detect(samples).frame_scores.cpu().numpy()
         top = first + np.argsort(-scores, axis=1, kind="stable")[:, : self.top_k]
@@ -117,8 +117,3 @@ class LocalizeFrames:
                 maps["predicted"] = streams["delays_expected"][0].tolist()
             row["example"] = {"maps": maps, "scores": scores[0].tolist(), "start_frame": first}
         return row
-
-
-def _sample(run: Run, clip: Clip) -> Sample:
-    viewed = Clip(apply_view(clip.frames, view_for(run.extractors)), clip.audio)
-    return extract(run.extractors, [viewed], device=run.device)

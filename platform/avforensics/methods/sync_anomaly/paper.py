@@ -9,9 +9,9 @@ from avforensics.errors import InputError
 from avforensics.features.log_mel import N_BANDS, STEPS_PER_FRAME
 from avforensics.methods.base import Batch, Shapes
 from avforensics.methods.frames import masked_mean
-from avforensics.methods.sync_anomaly.network import SyncNetwork, within
+from avforensics.methods.sync_anomaly.network import WINDOW_FRAMES, SyncNetwork, within
 
-WINDOW_FRAMES, AUDIO_TOKENS = 5, 4
+AUDIO_TOKENS = 4
 LAYERS, HEADS = 3, 4
 MIN_SIDE_PX = 64  # at 16 px, torch's bf16 3D convolution corrupts memory on the CPU
 PIECE_WINDOWS = {"cpu": 8, "cuda": 256}  # encoded at once outside training

@@ -17,7 +17,9 @@ from avforensics.timeline import to_seconds
 
 SLACK_FRAMES = 1  # real footage is often a part of a frame out of sync
 SMOOTH_FRAMES = 5
-MAX_BASELINE = 3.0  # standard deviations: so much of a clip's median evidence is put down to unfamiliarity
+BASELINE_FRAMES = 50  # to each side
+MAX_BASELINE = 3.0  # standard deviations: so much of the running median is put down to unfamiliarity
+LENGTH_MARGIN = 0.25  # unseen real clips have a heavier tail than those that the models were trained on
 FALSE_ALARMS = 0.05  # the share of real clips, like the training ones, that score above one half
 THRESHOLDS = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0)
 MAX_SEGMENTS = 100
@@ -46,6 +48,7 @@ class ScoringModel(Model):
     deviations: Tensor
     location: Tensor
     scale: Tensor
+    usual_size: Tensor  # the training clips' mean log(speech frames)
 
     def __init__(self, settings: Scoring) -> None:
         super().__init__()
@@ -54,6 +57,7 @@ class ScoringModel(Model):
         self.register_buffer("deviations", torch.ones(len(settings.weights)))
         self.register_buffer("location", torch.tensor(0.0))
         self.register_buffer("scale", torch.tensor(1.0))
+        self.register_buffer("usual_size", torch.tensor(0.0))
 
     def fit(self, batches: Callable[[], Iterator[Batch]]) -> None:
         means, variances = _moments(self._terms(batch)[batch.streams["speech"]] for batch in batches())
@@ -67,6 +71,7 @@ class ScoringModel(Model):
         means, variances = _moments(map(peaks, batches()))
         self.scale.copy_((variances[0] / (variances[1] + math.pi**2 / 6)).sqrt())
         self.location.copy_(means[0] - self.scale * (means[1] + EULER))
+        self.usual_size.copy_(means[1])
 
     def _terms(self, batch: Batch) -> Tensor:
         """`[B, T, terms]`, higher where less like real footage."""
@@ -77,21 +82,23 @@ class ScoringModel(Model):
         return torch.stack(list(streams.values()), 2)
 
     def evidence(self, batch: Batch) -> Tensor:
-        """`[B, T]` in standard deviations of real speech, above the clip's baseline. Zero in silence."""
+        """`[B, T]` in standard deviations of real speech, above the running baseline. Zero in silence."""
         speech, weights = batch.streams["speech"], self.means.new_tensor(list(self.settings.weights.values()))
         unusual = ((self._terms(batch) - self.means) / self.deviations * weights).sum(2)
-        baseline = unusual.masked_fill(~speech, torch.nan).nanmedian(1, keepdim=True).values
+        padded = F.pad(unusual.masked_fill(~speech, torch.nan), (BASELINE_FRAMES,) * 2, value=torch.nan)
+        baseline = padded.unfold(1, 2 * BASELINE_FRAMES + 1, 1).nanmedian(2).values
         above = torch.where(speech, unusual - baseline.clamp(max=MAX_BASELINE), 0)
         return F.avg_pool1d(above, SMOOTH_FRAMES, 1, SMOOTH_FRAMES // 2) * speech
 
     def detect(self, batch: Batch) -> Detections:
         speech, evidence = batch.streams["speech"], self.evidence(batch)
         n_speech = speech.sum(1, keepdim=True)
+        # More speech gives a real clip more chances of a high peak, so the bar rises with its logarithm.
+        size = n_speech.clamp(min=1).log()
+        bar = size + LENGTH_MARGIN * (size - self.usual_size).relu() - math.log(-math.log(1 - FALSE_ALARMS))
 
         def calibrated(values: Tensor) -> Tensor:
-            # More speech gives a real clip more chances of a high peak, so the bar rises with its logarithm.
-            gumbel = (values.double() - self.location) / self.scale - n_speech.clamp(min=1).log()
-            logits = gumbel + math.log(-math.log(1 - FALSE_ALARMS))
+            logits = (values.double() - self.location) / self.scale - bar
             # Large logits are squeezed, or strong evidence would all round to 1 and lose its order.
             return (2 * (logits / 2).asinh()).sigmoid() * (n_speech > 0)
 

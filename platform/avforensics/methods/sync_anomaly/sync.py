@@ -12,7 +12,7 @@ from avforensics.features.log_mel import N_BANDS
 from avforensics.methods.base import Batch, Model, Schedule, Shapes, Stage
 from avforensics.methods.frames import masked_mean
 from avforensics.methods.sync_anomaly import delays
-from avforensics.methods.sync_anomaly.network import STREAMS, SyncNetwork
+from avforensics.methods.sync_anomaly.network import STREAMS, WINDOW_FRAMES, SyncNetwork
 from avforensics.methods.sync_anomaly.paper import PaperNetwork
 from avforensics.methods.sync_anomaly.small import SmallNetwork
 
@@ -106,15 +106,17 @@ class SyncModel(Model):
         with self.network.precision(batch.lengths.device):
             visual, audio = (self.network.encode_all(stream, batch) for stream in STREAMS)
             logits = delays.band(self.network, visual, audio, batch.lengths)
-        speech = delays.speaking(batch.streams["audio"], batch.mask)
+        # Windows that pass a clip's end match each other for that reason alone, and nothing else.
+        frames = torch.arange(batch.n_frames, device=logits.device)
+        whole = (frames >= WINDOW_FRAMES // 2) & (frames < batch.lengths[:, None] - WINDOW_FRAMES // 2)
+        speech = delays.speaking(batch.streams["audio"], batch.mask) & whole
         offsets = delays.constant_offset(logits, speech)
         logits = delays.recentre(logits, offsets)
-        has_audio = (logits[..., delays.MAX_DELAY] > delays.ABSENT) & batch.mask
         sounds = delays.advance(audio.float().mean(2), offsets, batch.lengths)
         return {
             "delays": logits,
             "activations": torch.cat([visual.float().mean(2), sounds], 2),
-            "speech": delays.advance(speech, offsets, batch.lengths) & has_audio,
+            "speech": delays.advance(speech, offsets, batch.lengths) & whole,
             "offset": offsets[:, None].expand_as(speech).float(),
         }
 
