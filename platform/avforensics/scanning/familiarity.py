@@ -83,9 +83,9 @@ def log_odds(scores: ArrayLike) -> NDArray[np.float64]:
 
 
 def unease(frame_scores: NDArray[np.floating]) -> float:
-    """The typical frame's score. An edit raises a few frames; strange footage raises them all."""
+    """The score of a calm frame. An edit raises some frames; strange footage raises them all."""
     scored = frame_scores[frame_scores > 0]  # a method may pass over silence
-    return float(np.median(log_odds(scored if len(scored) else 0)))
+    return float(np.quantile(log_odds(scored if len(scored) else 0), 0.25))
 
 
 def range_of(values: Sequence[float]) -> tuple[float, float]:

@@ -19,6 +19,8 @@ from avforensics.scanning.result import Finding, NotJudged, Segment
 from avforensics.timeline import to_seconds
 from avforensics.training.batches import collate
 
+# A segment is listed if the model is this sure of it, or surer than of half the real validation clips.
+ALWAYS_LISTED = 0.25
 NO_SPEECH = "nobody speaks"
 NOTHING_TO_JUDGE = ("no_face", "no_speech")  # these do not count against a verdict of no evidence
 
@@ -99,7 +101,7 @@ def conclude(
     if readings and known:
         bar = alarms.bar(known.null, known.ceiling, [reading.evidence for reading in readings], false_alarms)
         score = float(bar.scores(max(reading.segments[:, 0].max(initial=0) for reading in readings)))
-        listed = float(bar.scores(special.expit(np.median(known.null))))  # what half of the real clips show
+        listed = float(bar.scores(min(special.expit(np.median(known.null)), ALWAYS_LISTED)))
     for reading in readings:
         frame_scores[reading.start : reading.end] = reading.frame_scores
         if reading.delays is not None:
