@@ -44,16 +44,23 @@ def test_a_rate_needs_enough_clips():
         alarms.one_window(range(98), float("nan"))
 
 
+def strange(windows, shots):
+    return [int(cause is not None) for cause in familiarity.review(windows, shots, RANGES)]
+
+
 def test_a_window_that_passes_among_strange_ones_is_not_trusted():
-    strange = USUAL | {"motion": 2.0}
-    assert all("moves more" in cause for cause in familiarity.review([strange, USUAL, strange], RANGES))
-    assert [bool(c) for c in familiarity.review([USUAL, strange, USUAL], RANGES)] == [False, True, False]
+    restless = USUAL | {"motion": 2.0}
+    assert "moves more" in familiarity.strangeness(restless, RANGES)
+    assert strange([restless, USUAL, restless], [0, 1, 2]) == [1, 1, 1]
+    assert strange([USUAL, restless, USUAL], [0, 0, 0]) == [0, 1, 0]
+    assert strange([USUAL, USUAL, restless, USUAL], [0, 1, 1, 2]) == [0, 1, 1, 0]
 
 
-def test_high_scores_are_strange_only_if_they_last():
+def test_high_scores_are_strange_only_if_they_last_through_a_shot():
     uneasy = USUAL | {familiarity.UNEASE: 5.0}
-    assert not any(familiarity.review([USUAL, USUAL, uneasy, USUAL], RANGES))
-    assert all(familiarity.review([uneasy] * 4, RANGES))
+    assert strange([USUAL, USUAL, uneasy, USUAL], [0] * 4) == [0] * 4
+    assert strange([USUAL, USUAL, uneasy, USUAL], [0, 0, 1, 2]) == [0, 0, 1, 0]
+    assert strange([uneasy] * 4, [0] * 4) == [1] * 4
 
 
 def fitted(toy, manifest, confidences):

@@ -31,7 +31,7 @@ class Limit(NamedTuple):
 
 # Below and above the range. The margins let each training speaker pass when the range is the other speakers'.
 LIMITS = {
-    "motion": (Limit(0.4, "the face moves less"), Limit(0.3, "the face moves more")),
+    "motion": (Limit(0.4, "the face moves less"), Limit(0.25, "the face moves more")),
     "sharpness": (Limit(0.35, "the picture is softer"), Limit(0.35, "the picture is grainier")),
     "stutter": (Limit(1.0, "the motion is more even"), Limit(2.0, "frames repeat or jump more")),
     "dynamics": (Limit(0.25, "there is more background sound"), Limit(1.0, "the pauses are quieter")),
@@ -106,21 +106,20 @@ def strangeness(traits: Traits, ranges: Ranges) -> str | None:
     return f"{max(excesses)[1]} than in the training footage" if is_strange else None
 
 
-def review(windows: Sequence[Traits], ranges: Ranges) -> list[str | None]:
-    """`strangeness` for consecutive windows, each seen among its neighbours."""
-
-    def around(values: list, index: int) -> list:
-        return values[max(index - NEIGHBOURS, 0) : index + NEIGHBOURS + 1]
-
-    # An edit may fill a window, and the model's unease is then no sign of strange footage.
-    uneases = [traits[UNEASE] for traits in windows]
-    own = [
-        strangeness(traits | {UNEASE: min(traits[UNEASE], float(np.median(around(uneases, i))))}, ranges)
-        for i, traits in enumerate(windows)
-    ]
-    # In a long strange video some windows pass by chance, and they are no safer than the rest.
+def review(windows: Sequence[Traits], shots: Sequence[int], ranges: Ranges) -> list[str | None]:
+    """`strangeness` for consecutive windows, each seen among its neighbours. `shots` tells whose they are."""
+    near = [range(max(i - NEIGHBOURS, 0), min(i + NEIGHBOURS + 1, len(windows))) for i in range(len(windows))]
+    alike = [[j for j in others if shots[j] == shots[i]] for i, others in enumerate(near)]
+    own = []
+    for traits, others in zip(windows, alike, strict=True):
+        # An edit may fill a window, and the model's unease is then no sign of strange footage.
+        lasting = min(traits[UNEASE], float(np.median([windows[j][UNEASE] for j in others])))
+        own.append(strangeness(traits | {UNEASE: lasting}, ranges))
+    # In strange footage some windows pass by chance, and they are no safer than the rest.
     causes = []
-    for i, cause in enumerate(own):
-        strange = [other for other in around(own, i) if other]
-        causes.append(cause or (strange[0] if 2 * len(strange) > len(around(own, i)) else None))
+    for cause, in_shot, in_time in zip(own, alike, near, strict=True):
+        of_shot, of_time = ([own[j] for j in others if own[j]] for others in (in_shot, in_time))
+        if 2 * len(of_shot) >= len(in_shot) or 2 * len(of_time) > len(in_time):
+            cause = cause or (of_shot or of_time)[0]
+        causes.append(cause)
     return causes

@@ -57,7 +57,9 @@ def read(run: Run, window: Window, clip: Clip) -> Reading | None:
     # Two windows may place a segment on either side of their seam. Both keep it; `_merged` drops one.
     middles, own = rows[:, 1:].mean(1), slice(start - origin, end - origin)
     is_own = (middles >= start - CONTEXT_FRAMES / 4) & (middles < end + CONTEXT_FRAMES / 4)
-    delays = batch.streams.get("delays")
+    if (delays := batch.streams.get("delays")) is not None:
+        speech = batch.streams.get("speech", batch.mask)  # in silence, every delay fits
+        delays = delays.float().softmax(2) * speech[..., None]
     return Reading(
         window,
         start,
@@ -66,7 +68,7 @@ def read(run: Run, window: Window, clip: Clip) -> Reading | None:
         alarms.evidence(rows[is_own, 0] if is_own.any() else rows[:, 0], scores),
         rows[is_own],
         scores[own],
-        None if delays is None else delays[0, own].float().softmax(1).half().cpu().numpy(),
+        None if delays is None else delays[0, own].half().cpu().numpy(),
         {name: float(values[0]) for name, values in found.extras.items()},
     )
 
@@ -74,7 +76,8 @@ def read(run: Run, window: Window, clip: Clip) -> Reading | None:
 def familiar(readings: Sequence[Reading], calibration: Calibration) -> tuple[list[Reading], list[Gap]]:
     """The readings that can be trusted, and the frames that the others leave open."""
     kept, gaps = [], []
-    causes = familiarity.review([reading.traits for reading in readings], calibration.ranges)
+    traits, shots = [r.traits for r in readings], [r.window.shot for r in readings]
+    causes = familiarity.review(traits, shots, calibration.ranges)
     for reading, cause in zip(readings, causes, strict=True):
         own = reading.window.own
         if cause is None:

@@ -29,6 +29,7 @@ class Gap(NamedTuple):
 class Window(NamedTuple):
     seen: tuple[int, int]
     own: tuple[int, int]
+    shot: int  # the first frame of the stretch that it is part of
     has_face: bool  # false in a drawn crop in which the detector found none
 
 
@@ -76,7 +77,7 @@ def plan(footage: Footage, framing: Face, window_frames: int, is_drawn: bool) ->
         seams = (start + CONTEXT_FRAMES + inner * np.arange(1, n_windows) // n_windows).tolist()
         for first, last in pairwise([start, *seams, end]):
             seen = max(first - CONTEXT_FRAMES, start), min(last + CONTEXT_FRAMES, end)
-            windows.append(Window(seen, (first, last), bool(has_face[first:last].any())))
+            windows.append(Window(seen, (first, last), start, bool(has_face[first:last].any())))
     return Plan(faces, windows, gaps)
 
 
