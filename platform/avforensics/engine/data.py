@@ -3,6 +3,8 @@
 import logging
 import pickle
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,14 +12,17 @@ import polars as pl
 import pyarrow as pa
 import ray.data
 
+from avforensics import storage
 from avforensics.console import progress
 from avforensics.engine.cluster import plain_errors
 from avforensics.engine.resources import Capacity
 from avforensics.features.clips import Clips
 from avforensics.features.extract import Sample
+from avforensics.features.store import Store
 from avforensics.training.batches import frame_bytes
 
-MAX_BLOCK_ROWS, BLOCK_BYTES, READERS = 128, 64 << 20, 8
+MAX_BLOCK_ROWS, BLOCK_BYTES = 128, 32 << 20
+REMOTE_THREADS = 16  # in an object store, each shuffled clip costs a few round trips
 
 
 def dataset(table: pl.DataFrame, block_rows: int, name: str, ordered: bool = False) -> ray.data.Dataset:
@@ -65,33 +70,42 @@ def map_tasks(function: Callable[[Any], Any], jobs: Iterable[Any], title: str) -
         yield from map(pickle.loads, block["item"])
 
 
-def stream(clips: Clips, cpus: int = 0) -> Iterator[Sample]:
-    """`Clips.read`, done by Ray Data tasks ahead of the consumer."""
+def stream(clips: Clips, name: str = "clips", readers: int = 0) -> Iterator[Sample]:
+    """`Clips.read`, done ahead of the consumer by Ray Data tasks on that many CPUs."""
     if not len(clips):
         return
     first, sources = next(clips.take([0]).read()), clips.sources
     clip_bytes = frame_bytes(first) * clips.table["n_frames"].to_numpy().mean()
+    is_remote = any(isinstance(s, Store) and not storage.is_local(s.uri) for s in sources.values())
 
     def read_clips(block: pa.Table) -> pa.Table:
-        samples = list(Clips(pl.DataFrame(block), sources).read())
+        table, n_threads = pl.DataFrame(block), REMOTE_THREADS if is_remote else 1
+        with ThreadPoolExecutor(n_threads) as pool:
+            parts = table.iter_slices(-(-len(table) // n_threads))
+            samples = list(chain.from_iterable(pool.map(lambda p: list(Clips(p, sources).read()), parts)))
         columns = {
-            name: pa.array([s.streams[name].tobytes() for s in samples], pa.large_binary())
-            for name in sources
+            stream: pa.array([s.streams[stream].tobytes() for s in samples], pa.large_binary())
+            for stream in sources
         }
         return pa.table({**columns, "start_frame": block["start_frame"]})
 
-    blocks = dataset(clips.table, max(int(BLOCK_BYTES // clip_bytes), 1), "clips", ordered=True).map_batches(
+    read_clips.__name__ = name  # the dashboard's name for its tasks
+    n_tasks = max(readers, 1)
+    blocks = dataset(clips.table, max(int(BLOCK_BYTES // clip_bytes), 1), name, ordered=True).map_batches(
         read_clips,
         batch_size=None,
         batch_format="pyarrow",
-        num_cpus=cpus,
-        compute=ray.data.TaskPoolStrategy(size=READERS if cpus else 1),
+        num_cpus=min(readers, 1),
+        compute=ray.data.TaskPoolStrategy(size=n_tasks),
     )
+    # Readers outrun most models, and would fill the object store.
+    limits = ray.data.ExecutionResources.for_limits(object_store_memory=4 * n_tasks * BLOCK_BYTES)
+    blocks.context.execution_options.resource_limits = limits
     with plain_errors():
         for block in blocks.iter_batches(batch_size=None, batch_format="pyarrow"):
             for row, start_frame in enumerate(block["start_frame"].to_pylist()):
                 streams = {
-                    name: np.frombuffer(block[name][row].as_buffer(), like.dtype).reshape(-1, *like.shape[1:])
-                    for name, like in first.streams.items()
+                    key: np.frombuffer(block[key][row].as_buffer(), like.dtype).reshape(-1, *like.shape[1:])
+                    for key, like in first.streams.items()
                 }
                 yield Sample(streams, start_frame)

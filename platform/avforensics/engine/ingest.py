@@ -11,11 +11,10 @@ import ray.data
 
 from avforensics import storage
 from avforensics.console import say, size
-from avforensics.datasets import manifest as manifests
 from avforensics.datasets.demo import Demo
 from avforensics.engine import data
-from avforensics.engine.cluster import marked, require_shared, require_visible
 from avforensics.engine.resources import Capacity, assigned_device
+from avforensics.engine.sharing import first_present, marked, require_shared, require_visible
 from avforensics.errors import DecodeError, InputError
 from avforensics.features.catalog import Catalog
 from avforensics.features.extract import decode, view_for
@@ -38,7 +37,8 @@ def load_manifest(settings: Settings) -> pl.DataFrame:
 def prepare(settings: Settings) -> Prepared:
     """Bring the store up to date with the data set, decoding only what it lacks."""
     manifest, catalog = load_manifest(settings), Catalog(settings.options.cache, settings.extractors)
-    seen = [path for path in manifest["path"].head(20) if storage.exists(path)][:1]
+    roots = [root for extractor in settings.extractors.values() if (root := getattr(extractor, "root", None))]
+    seen = first_present(manifest["path"]) + [root for root in roots if storage.exists(root)]
     require_shared(catalog.cache, seen)
     stamped = catalog.stamp(manifest)
     jobs, passing = catalog.jobs(stamped), {}
@@ -74,7 +74,7 @@ def _extract(settings: Settings, catalog: Catalog, jobs: pl.DataFrame, shared: l
         share = Capacity.of_cluster().share(settings.options.cluster, -(-len(jobs) // ENCODER_BATCH_CLIPS))
         if share.gpus:
             blocks = blocks.map_batches(
-                decode_clips, fn_args=[catalog], num_cpus=share.reader_cpus, **options
+                decode_clips, fn_args=[catalog], num_cpus=min(share.readers, 1), **options
             )
         blocks = blocks.map_batches(
             ExtractFeatures,

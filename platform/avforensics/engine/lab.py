@@ -1,21 +1,22 @@
 """The engine as commands and studies see it."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from itertools import product
+from typing import Any, TypeVar
 
 from avforensics import storage
 from avforensics.console import say
-from avforensics.engine import ingest
+from avforensics.engine import ingest, sweep
 from avforensics.engine.cluster import connect
 from avforensics.engine.monitor import Board
 from avforensics.engine.resources import Capacity
-from avforensics.engine.sweep import Task, sweep
+from avforensics.engine.search import Search
+from avforensics.engine.sweep import Point, Task
 from avforensics.engine.train import Job, train_all
 from avforensics.errors import InputError
-from avforensics.features.clips import Clips
 from avforensics.keys import key_of
 from avforensics.methods.base import TRUTH
 from avforensics.settings import Settings
@@ -24,6 +25,7 @@ from avforensics.training.stages import Node, execute
 from avforensics.training.trial import Prepared, Trial
 
 DATA_SETTINGS = ("data", "visual", "audio", "subset", "split_seed", "leave_out", "cache")
+Results = TypeVar("Results", list, dict)
 
 
 class Lab:
@@ -58,78 +60,109 @@ class Lab:
         """Complete one trial, all of it under Ray Train."""
         board = self._board([trial])
         if not trial.is_done():
-            job = Job(trial.name, trial.nodes, partial(trial.complete, self.data(trial.settings)))
-            if failures := train_all([job], self.settings.options, board.update):
-                raise InputError(failures[trial.name])
-        board.update()
+            job = Job(trial.folder, trial.name, trial.nodes, self._task(trial))
+            if failures := train_all([[job]], self.settings.options, board.copy_if_due):
+                raise InputError(failures[job.key])
+        board.copy()
 
     def complete(self, trials: Sequence[Trial]) -> list[Trial]:
         """Complete many trials and give those that succeeded. The others' causes go to `failures`.
 
         Heavy and shared stages run first, once each, under Ray Train. Ray Tune runs what builds on them.
         """
-        board, options = self._board(trials), self.settings.options
-        pending = list({trial.folder: trial for trial in reversed(trials) if not trial.is_done()}.values())[
-            ::-1
-        ]
-        if n_done := sum(trial.is_done() for trial in trials):
-            say(f"{n_done} of {len(trials)} trials are already done")
-        causes: dict[str, str] = {}  # by the folder of a node or trial
-        if jobs := self._trunks(pending):
-            failures = train_all(jobs, options, board.update)
-            for job in (job for job in jobs if job.name in failures):
-                causes |= {node.folder: failures[job.name] for node in job.nodes if not node.is_trained()}
-        pending = [trial for trial in pending if not any(node.folder in causes for node in trial.nodes)]
-        if pending:
-            tasks = {trial.name: partial(trial.complete, self.data(trial.settings)) for trial in pending}
-            failures = sweep(tasks, options, f"Running {len(tasks)} trials", board.update)[1]
-            causes |= {trial.folder: failures[trial.name] for trial in pending if trial.name in failures}
-        board.update()
-        for trial in trials:
-            if found := [causes[part.folder] for part in (*trial.nodes, trial) if part.folder in causes]:
-                self._fail(trial.name, found[0])
-        return self._any([trial for trial in trials if trial.name not in self.failures])
+        board, undone = self._board(trials), [trial for trial in trials if not trial.is_done()]
+        if len(undone) < len(trials):
+            say(f"{len(trials) - len(undone)} of {len(trials)} trials are already done")
+        pending: dict[str, Trial] = {}  # trials that differ only in name are run once
+        for trial in undone:
+            pending.setdefault(trial.folder, trial)
+        uses = Counter(node.folder for trial in pending.values() for node in trial.nodes)
+        causes = self._train_trunks(pending.values(), lambda n: n.stage.heavy or uses[n.folder] > 1, board)
+        if ready := [t for t in pending.values() if not any(node.folder in causes for node in t.nodes)]:
+            tasks, title = {t.name: self._task(t) for t in ready}, f"Running {len(ready)} trials"
+            failures = sweep.sweep(tasks, self.settings.options, title, board.copy_if_due)[1]
+            causes |= {trial.folder: failures[trial.name] for trial in ready if trial.name in failures}
+        board.copy()
+        failures = {
+            trial.name: causes[folder]
+            for trial in undone
+            for folder in (trial.folder, *(node.folder for node in trial.nodes))
+            if folder in causes
+        }
+        return self._settle([trial for trial in trials if trial.name not in failures], failures)
 
     def map(self, tasks: Mapping[str, Task], title: str) -> dict[str, Any]:
         """Run functions as named Ray Tune trials, and give the plain data of those that succeeded."""
-        results, failures = sweep(tasks, self.settings.options, title)
-        for name, cause in failures.items():
-            self._fail(name, cause)
-        return self._any({name: results[name] for name in tasks if name in results})
+        results, failures = sweep.sweep(tasks, self.settings.options, title) if tasks else ({}, {})
+        return self._settle({name: results[name] for name in tasks if name in results}, failures)
+
+    def search(self, search: Search, score: Callable[[Trial], float]) -> list[tuple[Point, int, Trial]]:
+        """Seek the highest `score`. Gives each point that succeeded, its last budget and that trial."""
+
+        def plan(point: Point, budget: int) -> Trial:
+            settings = self.settings.vary(point)
+            return self.plan(search.name_of(point), point | search.fewer_epochs(settings.config, budget))
+
+        def evaluate(point: Point, budget: int, worker: Worker) -> float:
+            if not (trial := plan(point, budget)).is_done():
+                self._task(trial)(worker)
+            return score(trial)
+
+        self._prepare_choices(search)
+        probes = [[plan(point, budget) for point in search.probes()] for budget in search.budgets]
+        for point, trial in list(zip(search.probes(), probes[-1], strict=True))[1:]:
+            if trial.folder == probes[-1][0].folder:
+                raise InputError(f"{search.name_of(point)} is the same trial as {probes[-1][0].name}")
+        # Stages that no key changes are trained first, so that concurrent trials do not each start on them.
+        common = {n.folder for rung in probes for n in rung[0].nodes if all(n in t.nodes for t in rung)}
+        firsts = [rung[0] for rung in probes]
+        if causes := self._train_trunks(firsts, lambda node: node.folder in common, self._board([])):
+            raise InputError(next(iter(causes.values())))
+        options = self.settings.options
+        experiment = search.experiment(evaluate, options.seed)
+        outcomes = sweep.run(experiment, options, f"Searching {search.points} points", lambda: None)
+        reached = [(o.point, o.reports[-1]["budget"]) for o in outcomes if o.failure is None]
+        found = [(point, budget, plan(point, budget)) for point, budget in reached]
+        self._board([trial for _, _, trial in found]).copy()
+        return self._settle(found, {search.name_of(o.point): o.failure for o in outcomes if o.failure})
 
     def _prepare(self, settings: Settings) -> Prepared:
         return ingest.prepare(settings)
 
-    def _trunks(self, trials: Sequence[Trial]) -> list[Job]:
-        """Per first stage, the stages up to the last one that is heavy or that several trials need."""
-        uses = Counter(node.folder for trial in trials for node in trial.nodes)
-        trunks: dict[str, tuple[Trial, list[Node]]] = {}
+    def _prepare_choices(self, search: Search) -> None:
+        """A trial cannot prepare data, so every data set and extractor that a search may pick comes first."""
+        choices = {d.key: d.values for d in search.space if d.key.partition(".")[0] in DATA_SETTINGS}
+        for key in (key for key, values in choices.items() if not values):
+            raise InputError(f"{key} changes the features, so it needs a list of values, not a range")
+        for values in product(*choices.values()):
+            self.data(self.settings.vary(dict(zip(choices, values, strict=True))))
+
+    def _task(self, trial: Trial) -> Task:
+        return partial(trial.complete, self.data(trial.settings))
+
+    def _train_trunks(
+        self, trials: Iterable[Trial], is_wanted: Callable[[Node], bool], board: Board
+    ) -> dict[str, str]:
+        """Run each trial's stages up to its last wanted one under Ray Train. Gives causes by node folder."""
+        chains: dict[str, list[Job]] = {}  # by first stage
+        seen: set[str] = set()
         for trial in trials:
-            ends = [i for i, node in enumerate(trial.nodes, 1) if node.stage.heavy or uses[node.folder] > 1]
-            clips = self.data(trial.settings).clips
-            for node in trial.nodes[: max(ends, default=0)]:
-                nodes = trunks.setdefault(trial.nodes[0].folder, (trial, []))[1]
-                if node not in nodes and (not node.is_trained() or len(node.lacking(clips))):
-                    nodes.append(node)
-        return [
-            Job(trial.name, nodes, partial(_execute_all, nodes, self.data(trial.settings).clips))
-            for trial, nodes in trunks.values()
-            if nodes
-        ]
+            clips, folders = self.data(trial.settings).clips, tuple(node.folder for node in trial.nodes)
+            end = max((i for i, node in enumerate(trial.nodes, 1) if is_wanted(node)), default=0)
+            for i, node in enumerate(trial.nodes[:end]):
+                if node.folder not in seen and (not node.is_trained() or len(node.lacking(clips))):
+                    job = Job(node.folder, trial.name, [node], partial(execute, node, clips), folders[:i])
+                    chains.setdefault(folders[0], []).append(job)
+                seen.add(node.folder)
+        return train_all(list(chains.values()), self.settings.options, board.copy_if_due) if chains else {}
 
     def _board(self, trials: Sequence[Trial]) -> Board:
         return Board(storage.join(self.settings.options.output, "tensorboard"), trials)
 
-    def _fail(self, name: str, cause: str) -> None:
-        self.failures[name] = cause
-        say(f"Trial {name} failed: {cause}")
-
-    def _any(self, succeeded: Any) -> Any:
-        if not succeeded:
-            raise InputError(f"every trial failed; the first: {next(iter(self.failures.values()))}")
+    def _settle(self, succeeded: Results, failures: dict[str, str]) -> Results:
+        self.failures |= failures
+        if failures and not succeeded:
+            raise InputError(f"every trial failed; the first: {next(iter(failures.values()))}")
+        for name, cause in failures.items():
+            say(f"Trial {name} failed: {cause}")
         return succeeded
-
-
-def _execute_all(nodes: Sequence[Node], clips: Clips, worker: Worker) -> None:
-    for node in nodes:
-        execute(node, clips, worker)

@@ -1,10 +1,12 @@
-"""Training curves for the Ray dashboard's metrics and for TensorBoard."""
+"""Names and training curves for the Ray dashboard, its metrics and TensorBoard."""
 
 import io
 import struct
+import time
 from collections.abc import Sequence
 from functools import cache
 
+from ray._raylet import setproctitle
 from ray.util.metrics import Gauge
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
@@ -14,6 +16,14 @@ from avforensics import storage
 from avforensics.training.loop import Point, read_curve
 from avforensics.training.trial import Trial
 
+COPY_EVERY_S = 10.0
+COPYING_SHARE = 0.05  # of the driver's time, at most: Ray Tune schedules nothing meanwhile
+
+
+def show_in_dashboard(name: str) -> None:
+    """Name this process. An actor keeps its own name for life, and ours outlive their trials."""
+    setproctitle(f"ray::{name}")
+
 
 @cache
 def _gauge(name: str) -> Gauge:
@@ -21,6 +31,7 @@ def _gauge(name: str) -> Gauge:
 
 
 def publish(trial: str, stage: str, point: Point) -> None:
+    show_in_dashboard(f"{trial} {stage} {point['clips_per_s']:.0f} clips/s")
     for name in ("clips_per_s", "loss"):
         _gauge(name).set(point[name], {"trial": trial, "stage": stage})
 
@@ -29,38 +40,42 @@ class Board:
     """Copies the curves that workers leave in the cache to event files, while they grow."""
 
     def __init__(self, folder: str, trials: Sequence[Trial]) -> None:
-        self.folder = folder
         # A stage that trials share is drawn once, under the first of them.
-        self.names = {
-            node.folder: f"{trial.name.replace('/', '_')}/{node.stage.name}"
+        self.folders = {
+            node.folder: storage.join(folder, trial.name.replace("/", "_"), node.stage.name)
             for trial in reversed(trials)
             for node in trial.nodes
             if node.stage.training()
         }
-        self.n_copied = dict.fromkeys(self.names, 0)
+        self.n_copied = dict.fromkeys(self.folders, 0)
+        self.due_at = time.monotonic() + COPY_EVERY_S
 
-    def update(self) -> None:
+    def copy_if_due(self) -> None:
+        if (began := time.monotonic()) >= self.due_at:
+            self.copy()
+            self.due_at = began + max((time.monotonic() - began) / COPYING_SHARE, COPY_EVERY_S)
+
+    def copy(self) -> None:
         for source, n_copied in list(self.n_copied.items()):
-            curve = read_curve(source)
+            curve, folder = read_curve(source), self.folders[source]
             if len(curve) > n_copied:
-                self._write(self.names[source], curve)
+                if not n_copied:
+                    storage.remove(folder)
+                # Objects cannot be appended to, and TensorBoard goes on to the file with the next name.
+                name = f"events.out.tfevents.{n_copied:010d}.avforensics"
+                storage.write_bytes(storage.join(folder, name), _events(curve[n_copied:]))
                 self.n_copied[source] = len(curve)
             if curve and curve[-1]["step"] == curve[-1]["n_steps"]:
                 del self.n_copied[source]
 
-    def _write(self, name: str, curve: list[Point]) -> None:
-        # SummaryWriter cannot write to every URI, nor atomically.
-        events = io.BytesIO()
-        for point in curve:
-            values = [
-                Summary.Value(tag=tag, simple_value=point[tag])
-                for tag in point
-                if tag not in ("step", "n_steps")
-            ]
-            record = Event(step=int(point["step"]), summary=Summary(value=values)).SerializeToString()
-            header = struct.pack("<Q", len(record))
-            for part in (header, record):
-                events.write(part + struct.pack("<I", masked_crc32c(part)))
-        storage.write_bytes(
-            storage.join(self.folder, name, "events.out.tfevents.avforensics"), events.getvalue()
-        )
+
+def _events(points: list[Point]) -> bytes:
+    # SummaryWriter cannot write to every URI, nor atomically.
+    events = io.BytesIO()
+    for point in points:
+        tags = [tag for tag in point if tag not in ("step", "n_steps")]
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=point[tag]) for tag in tags])
+        record = Event(wall_time=time.time(), step=int(point["step"]), summary=summary).SerializeToString()
+        for part in (struct.pack("<Q", len(record)), record):
+            events.write(part + struct.pack("<I", masked_crc32c(part)))
+    return events.getvalue()

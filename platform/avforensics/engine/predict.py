@@ -6,8 +6,9 @@ import ray.data
 
 from avforensics import run, storage
 from avforensics.engine import data
-from avforensics.engine.cluster import connect, require_shared
+from avforensics.engine.cluster import connect
 from avforensics.engine.resources import Capacity, assigned_device
+from avforensics.engine.sharing import first_present, require_shared
 from avforensics.settings import Cluster
 
 
@@ -22,8 +23,7 @@ class PredictVideos:
 
 def predict(folder: str, videos: pl.DataFrame, address: str | None, faces: str | None = None) -> pl.DataFrame:
     with connect(address):
-        seen = [path for path in videos["path"].head(20) if storage.exists(path)][:1]
-        require_shared(None, [storage.join(folder, run.DESCRIPTION), *seen])
+        require_shared(None, [storage.join(folder, run.DESCRIPTION), *first_present(videos["path"])])
         block_rows = data.block_rows_for(len(videos))
         share = Capacity.of_cluster().share(Cluster(), -(-len(videos) // block_rows), small=True)
         blocks = data.dataset(videos, block_rows, "predict").map_batches(

@@ -1,109 +1,143 @@
 """Ray Tune: trials in actors that outlive them."""
 
 import json
-import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ray
-import torch
 from ray import tune
+from ray.tune.search import BasicVariantGenerator
 
-from avforensics import storage
 from avforensics.console import progress
-from avforensics.engine import data
-from avforensics.engine.cluster import marked, require_visible
-from avforensics.engine.monitor import publish
-from avforensics.engine.resources import Capacity, Share, assigned_device
-from avforensics.errors import InputError
-from avforensics.features.clips import Clips
+from avforensics.engine.assignment import TRIAL_FAULTS, Assignment, assign, one_line
+from avforensics.engine.resources import Capacity
 from avforensics.settings import Options
-from avforensics.training.batches import is_small
 from avforensics.training.loop import Worker
 
 Task = Callable[[Worker], Any]  # gives plain data
+Point = dict[str, Any]  # one value for each key of a space
+Report = dict[str, Any]  # flat; a searcher or scheduler reads its `score`
 
 
-class _Progress(tune.Callback):
-    def __init__(self, tick: Callable[[int], None]) -> None:
-        self.tick, self.n_done = tick, 0
+@dataclass(frozen=True)
+class Experiment:
+    space: Mapping[str, Any]  # in Ray Tune's terms
+    n_trials: int
+    name_of: Callable[[Point], str]
+    work: Callable[[Point, Worker], Iterator[Report]]  # safe to repeat
+    seed: int = 0
+    tuning: Mapping[str, Any] = field(default_factory=dict)  # further arguments of TuneConfig
 
-    def on_trial_complete(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
-        self.n_done += 1
-        self.tick(self.n_done)
 
-    def __reduce__(self) -> tuple:
-        return tune.Callback, ()  # Tune saves its callbacks, and a live display cannot be saved
+@dataclass
+class Outcome:
+    point: Point
+    reports: list[Report] = field(default_factory=list)
+    failure: str | None = None
 
 
 def sweep(
     tasks: Mapping[str, Task], options: Options, title: str, watch: Callable[[], None] = lambda: None
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """Run each task as a trial of that name. Gives the results, and the causes of those that failed."""
-    share = Capacity.of_cluster().share(options.cluster, len(tasks), small=True)
-    scratch = storage.join(options.cache, "ray", uuid.uuid4().hex)
-    filesystem, path = storage.resolve(scratch)
-    shared = ray.put(dict(tasks))  # once, since the tasks share their data set
-    with marked(options.cache) as marker, progress(title, len(tasks)) as update:
+
+    def work(point: Point, worker: Worker) -> Iterator[Report]:
+        yield {"result": json.dumps(tasks[point["name"]](worker))}
+
+    experiment = Experiment({"name": tune.grid_search(list(tasks))}, len(tasks), lambda p: p["name"], work)
+    outcomes = {outcome.point["name"]: outcome for outcome in run(experiment, options, title, watch)}
+    return (
+        {name: json.loads(o.reports[-1]["result"]) for name, o in outcomes.items() if o.failure is None},
+        {name: o.failure for name, o in outcomes.items() if o.failure is not None},
+    )
+
+
+def run(experiment: Experiment, options: Options, title: str, watch: Callable[[], None]) -> list[Outcome]:
+    share = Capacity.of_cluster().share(options.cluster, experiment.n_trials, small=True)
+    shared = ray.put((experiment.name_of, experiment.work))  # once, since the trials share their data set
+    with assign(options, share) as assignment, progress(title, experiment.n_trials) as update:
 
         def tick(n_done: int) -> None:
-            update(n_done, f"({n_done} of {len(tasks)})")
+            update(n_done, f"({n_done} of {experiment.n_trials})")
             watch()
 
-        def trial(config: dict) -> None:
-            tune.report(_run(config["name"], shared, share, marker, options.cluster.checkpoint_every_s))
+        def trial(point: Point) -> None:
+            _run_trial(point, shared, assignment)
 
-        tuner = tune.Tuner(
+        collector = _Collector(tick)
+        plain = BasicVariantGenerator(max_concurrent=share.at_once, random_state=experiment.seed)
+        tune.Tuner(
             tune.with_resources(trial, {"cpu": share.cpus, "gpu": share.gpus}),
-            param_space={"name": tune.grid_search(list(tasks))},
+            param_space=dict(experiment.space),
             tune_config=tune.TuneConfig(
                 reuse_actors=True,
                 max_concurrent_trials=share.at_once,
-                trial_name_creator=lambda trial: trial.config["name"],
+                trial_name_creator=partial(_name, experiment.name_of),
                 trial_dirname_creator=lambda trial: trial.trial_id,
+                **{"search_alg": plain, **experiment.tuning},
             ),
             run_config=tune.RunConfig(
                 name="sweep",
-                storage_path=path,
-                storage_filesystem=filesystem,
                 failure_config=tune.FailureConfig(max_failures=options.cluster.retries),
-                callbacks=[_Progress(tick)],
+                callbacks=[collector],
                 verbose=0,
+                **assignment.ray_storage(),
             ),
-        )
-        try:
-            grid = list(tuner.fit())
-        finally:
-            storage.remove(scratch)
-    results, failures = {}, {}
-    for outcome in grid:
-        name = outcome.config["name"]
-        if outcome.error or "failure" in outcome.metrics:
-            failures[name] = outcome.metrics.get("failure") or str(outcome.error).strip().splitlines()[-1]
+        ).fit()
+    return list(collector.outcomes.values())
+
+
+def _name(name_of: Callable[[Point], str], trial: Any) -> str:
+    return name_of(trial.config)
+
+
+class _Collector(tune.Callback):
+    def __init__(self, tick: Callable[[int], None]) -> None:
+        self.tick, self.n_done = tick, 0
+        self.outcomes: dict[str, Outcome] = {}
+
+    def _outcome(self, trial: Any) -> Outcome:
+        return self.outcomes.setdefault(trial.trial_id, Outcome(dict(trial.config)))
+
+    def on_trial_start(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
+        self._outcome(trial).reports.clear()  # a trial that lost its node starts over
+
+    def on_trial_result(self, iteration: int, trials: list, trial: Any, result: dict, **info: Any) -> None:
+        if "failure" in result:
+            self._outcome(trial).failure = result["failure"]
         else:
-            results[name] = json.loads(outcome.metrics["result"])
-    return results, failures
+            self._outcome(trial).reports.append(result)
+
+    def on_trial_complete(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
+        self.n_done += 1
+
+    def on_trial_error(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
+        self.n_done += 1
+        traceback = Path(trial.error_file).read_text("utf-8") if trial.error_file else "it could not start"
+        self._outcome(trial).failure = one_line(traceback)
+
+    def on_step_end(self, iteration: int, trials: list, **info: Any) -> None:
+        self.tick(self.n_done)
+
+    def __reduce__(self) -> tuple:
+        return tune.Callback, ()  # Tune saves its callbacks, and a live display cannot be saved
 
 
-_tasks_of: dict[str, Mapping[str, Task]] = {}  # an actor unpacks the tasks once, not once a trial
+_unpacked: dict[str, Any] = {}  # an actor unpacks an experiment once, not once a trial
 
 
-def _run(
-    name: str, shared: ray.ObjectRef, share: Share, marker: str, checkpoint_every_s: float
-) -> dict[str, str]:
-    if shared.hex() not in _tasks_of:
-        _tasks_of.clear()
-        _tasks_of[shared.hex()] = ray.get(shared)
-    torch.set_num_threads(share.cpus)
-
-    def read(clips: Clips) -> Any:
-        # Starting Ray Data would cost a small trial more than its work.
-        return clips.read() if not len(clips) or is_small(clips) else data.stream(clips, share.reader_cpus)
-
-    worker = Worker(assigned_device(), read, 0, 1, checkpoint_every_s, partial(publish, name))
+def _run_trial(point: Point, shared: ray.ObjectRef, assignment: Assignment) -> None:
+    if shared.hex() not in _unpacked:
+        _unpacked.clear()
+        _unpacked[shared.hex()] = ray.get(shared)
+    name_of, work = _unpacked[shared.hex()]
     try:
-        require_visible([marker])
-        return {"result": json.dumps(_tasks_of[shared.hex()][name](worker))}
-    except InputError as error:
-        return {"failure": str(error)}
+        worker = assignment.worker(name_of(point))
+        # Starting Ray Data would cost a small trial more than its work.
+        for report in work(point, replace(worker, read=worker.samples)):
+            tune.report(report)
+    except TRIAL_FAULTS as error:
+        tune.report({"failure": one_line(error), "score": 0.0})  # a searcher learns to keep away

@@ -1,112 +1,150 @@
 """Ray Train: a few long-lived worker groups, each of which trains one model after another."""
 
+import socket
 import uuid
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 
 import ray.train
 import torch
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from avforensics import storage
 from avforensics.console import progress
-from avforensics.engine import data
-from avforensics.engine.cluster import marked, plain_errors, require_visible
-from avforensics.engine.monitor import publish
-from avforensics.engine.resources import Capacity, Share, assigned_device
+from avforensics.engine.assignment import TRIAL_FAULTS, Assignment, assign, one_line
+from avforensics.engine.cluster import causes, plain_errors
+from avforensics.engine.resources import Capacity, assigned_device
 from avforensics.errors import InputError
+from avforensics.keys import digest
 from avforensics.settings import Options
 from avforensics.training.loop import DivergedError, Worker, read_curve
 from avforensics.training.stages import Node
 
-POLL_S = 2.0
+POLL_S = 1.0
+COLLECTIVE_TIMEOUT = timedelta(hours=1)  # workers wait for each other's share of a whole pass
 
 
 @dataclass(frozen=True)
 class Job:
-    name: str
-    nodes: list[Node]  # for the progress display
+    key: str
+    trial_name: str
+    nodes: Sequence[Node]  # for the progress display
     work: Callable[[Worker], None]  # safe to repeat: it does only what is not done
+    needs: tuple[str, ...] = ()  # it is left out if a job with one of these keys has failed
 
 
-def train_all(jobs: Sequence[Job], options: Options, watch: Callable[[], None]) -> dict[str, str]:
-    """Run the jobs, calling `watch` now and then. Gives the cause by name for those that cannot be done."""
-    wanted = options.cluster
-    share = Capacity.of_cluster().share(wanted, len(jobs), wanted.workers)
-    scratch = storage.join(options.cache, "ray", uuid.uuid4().hex)
-    nodes = {node.folder: node for job in jobs for node in job.nodes if node.stage.training()}
-    pending = [node for node in nodes.values() if not node.is_trained()]
-    pool = ThreadPoolExecutor(share.at_once)
-    try:
-        with (
-            marked(options.cache) as marker,
-            progress(f"Training {len(pending)} models", len(pending) or 1) as update,
-        ):
-            lanes = [jobs[i :: share.at_once] for i in range(share.at_once)]
-            running: list[Future] = [
-                pool.submit(_fit, lane, share, options, scratch, marker) for lane in lanes
-            ]
-            while wait(running, POLL_S).not_done:
-                points = [curve[-1] for node in pending if (curve := read_curve(node.folder))]
-                rate = sum(point["clips_per_s"] for point in points if point["step"] < point["n_steps"])
-                update(sum(point["step"] / point["n_steps"] for point in points), f"({rate:,.0f} clips/s)")
-                watch()
-            for lane in running:
-                lane.result()
-        failed = {job.name: _failure_file(scratch, job) for job in jobs}
-        return {name: storage.read_bytes(uri).decode() for name, uri in failed.items() if storage.exists(uri)}
-    finally:
-        pool.shutdown(wait=False)
-        storage.remove(scratch)
+def train_all(chains: Sequence[Sequence[Job]], options: Options, watch: Callable[[], None]) -> dict[str, str]:
+    """Run each chain's jobs in order, calling `watch` now and then. Gives the failed jobs' causes by key."""
+    share = Capacity.of_cluster().share(options.cluster, len(chains), options.cluster.workers)
+    lanes = [[job for chain in chains[i :: share.at_once] for job in chain] for i in range(share.at_once)]
+    jobs = [job for lane in lanes for job in lane]
+    models = [n for job in jobs for n in job.nodes if n.stage.training() and not n.is_trained()]
+    title = f"Training {len(models)} model{'s' * (len(models) != 1)}"
+    pool = ThreadPoolExecutor(len(lanes))
+    with assign(options, share) as assignment, progress(title, len(models) or 1) as update:
+        running = [pool.submit(_fit, lane, assignment) for lane in lanes]
+        pool.shutdown(wait=False)  # Ctrl-C must not wait for them
+        while wait(running, POLL_S).not_done:
+            points = [curve[-1] for node in models if (curve := read_curve(node.folder))]
+            rate = sum(point["clips_per_s"] for point in points if point["step"] < point["n_steps"])
+            note = f"({rate:,.0f} clips/s)" if rate else "" if points else "(starting workers)"
+            update(sum(point["step"] / point["n_steps"] for point in points), note)
+            watch()
+        for lane in running:
+            lane.result()
+        return _failures(jobs, assignment)
 
 
-def _failure_file(scratch: str, job: Job) -> str:
-    return storage.join(scratch, f"{uuid.uuid5(uuid.NAMESPACE_OID, job.name).hex}.failed")
+def _failure_file(job: Job, assignment: Assignment) -> str:
+    return storage.join(assignment.scratch, f"{digest(job.key)}.failed")
 
 
-def _fit(lane: Sequence[Job], share: Share, options: Options, scratch: str, marker: str) -> None:
-    workers = options.cluster.workers
-    filesystem, path = storage.resolve(scratch)
-    resources = {"CPU": share.cpus, "GPU": share.gpus} if share.gpus else {"CPU": share.cpus}
-    name = "".join(c if c.isalnum() or c in "=.-" else "_" for c in lane[0].name)
+def _failures(jobs: Sequence[Job], assignment: Assignment) -> dict[str, str]:
+    files = {job.key: _failure_file(job, assignment) for job in jobs}
+    return {key: storage.read_bytes(uri).decode() for key, uri in files.items() if storage.exists(uri)}
+
+
+def _fit(lane: Sequence[Job], assignment: Assignment) -> None:
+    wanted, share = assignment.wanted, assignment.share
+    name = "".join(c if c.isalnum() or c in "=.-" else "_" for c in lane[0].trial_name)[:100]
     # Held by reference, so that Ray Train's controller never has to import torch to pass the work on.
-    task = ray.put(partial(_work, lane, share, scratch, marker, options.cluster.checkpoint_every_s))
-    # One worker needs no process group, and so opens no port for one.
-    kind = (
-        DataParallelTrainer
-        if workers == 1
-        else partial(TorchTrainer, torch_config=TorchConfig(timeout_s=4 * 3600))
-    )
-    trainer = kind(
+    task = ray.put(partial(_work, lane, assignment))
+    trainer = DataParallelTrainer(
         lambda: ray.get(task)(),
+        backend_config=_backend(),
         scaling_config=ray.train.ScalingConfig(
-            num_workers=workers, use_gpu=share.gpus > 0, resources_per_worker=resources
+            num_workers=wanted.workers,
+            use_gpu=share.gpus > 0,
+            resources_per_worker={"CPU": share.cpus} | ({"GPU": share.gpus} if share.gpus else {}),
         ),
         run_config=ray.train.RunConfig(
             name=f"train-{name}-{uuid.uuid4().hex[:4]}",
-            storage_path=path,
-            storage_filesystem=filesystem,
-            failure_config=ray.train.FailureConfig(max_failures=options.cluster.retries),
+            failure_config=ray.train.FailureConfig(max_failures=wanted.retries),
+            **assignment.ray_storage(),
         ),
     )
-    with plain_errors():
-        trainer.fit()
+    try:
+        with plain_errors():
+            trainer.fit()
+    except ray.train.TrainingFailedError as error:
+        if any(isinstance(cause, ray.exceptions.RayActorError) for cause in causes(error)):
+            raise InputError(
+                f"training lost a worker, and its {wanted.retries} cluster.retries are used up; "
+                "the same command goes on from the last checkpoint"
+            ) from error
+        raise
 
 
-def _work(lane: Sequence[Job], share: Share, scratch: str, marker: str, checkpoint_every_s: float) -> None:
-    require_visible([marker])
-    torch.set_num_threads(share.cpus)
+def _backend() -> ray.train.BackendConfig:
+    """Local classes are pickled whole, so the controller does not import this module, and torch with it."""
+
+    class Backend(ray.train.backend.Backend):
+        share_cuda_visible_devices = True  # NCCL is fastest between GPUs that see each other
+
+    class Config(ray.train.BackendConfig):
+        backend_cls = Backend
+
+    return Config()
+
+
+def _work(lane: Sequence[Job], assignment: Assignment) -> None:
     context = ray.train.get_context()
     rank, n_workers = context.get_world_rank(), context.get_world_size()
-    device = assigned_device() if n_workers == 1 else get_device()
-    read = partial(data.stream, cpus=share.reader_cpus)
+    failed = set(_failures(lane, assignment))  # before a restart
+    if n_workers > 1:
+        _join_group(rank, n_workers)
     for job in lane:
+        if failed & {job.key, *job.needs}:
+            continue
+        worker = assignment.worker(job.trial_name, rank, n_workers)
         try:
-            job.work(Worker(device, read, rank, n_workers, checkpoint_every_s, partial(publish, job.name)))
-        except InputError as error:
+            job.work(worker)
+        except TRIAL_FAULTS as error:
+            storage.write_bytes(_failure_file(job, assignment), one_line(error).encode(errors="replace"))
+            failed.add(job.key)
             if n_workers > 1 and not isinstance(error, DivergedError):
-                raise  # the other workers may not have met it
-            storage.write_bytes(_failure_file(scratch, job), str(error).encode())
+                raise  # the others may not have met it, and wait: Ray Train starts them all again
+
+
+def _join_group(rank: int, n_workers: int) -> None:
+    """As TorchTrainer does, but its store would listen on every interface, and ours on the node's own."""
+    store, place = None, None
+    if rank == 0:
+        host = ray.util.get_node_ip_address()
+        listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        place = (host, listener.getsockname()[1])
+        store = torch.distributed.TCPStore(
+            *place, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+        )
+    place = broadcast_from_rank_zero(place)
+    torch.distributed.init_process_group(
+        "nccl" if assigned_device().type == "cuda" else "gloo",
+        store=store or torch.distributed.TCPStore(*place),
+        rank=rank,
+        world_size=n_workers,
+        timeout=COLLECTIVE_TIMEOUT,
+    )

@@ -1,30 +1,71 @@
 """Clips to padded batches, in an order that depends on the seed alone."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache
 from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 import torch
 
 from avforensics.features.clips import Clips
-from avforensics.features.extract import Sample
+from avforensics.features.extract import CPU, Sample
 from avforensics.methods.base import N_DRAWS, Batch, Schedule, Shapes
 
 Reader = Callable[[Clips], Iterator[Sample]]  # gives the clips in order
-MAX_HELD_BYTES = 1 << 30  # a training set up to this size is read once and kept
+HELD_BYTES = 1 << 30  # by default, a training set up to this size is read once and kept
 BUCKET_BATCHES = 32  # this many batches' clips are sorted by length together
 PASS_FRAMES, PASS_BYTES = {"cpu": 2400, "cuda": 65536}, 256 << 20  # of one batch without gradient
+BATCHES_AHEAD = {"cuda": 3}  # a CPU has no idle time to hide the work in
+In, Out = TypeVar("In"), TypeVar("Out")
 
 
-def collate(samples: Sequence[Sample], pin: bool = False) -> Batch:
+def collate(samples: Sequence[Sample], pin: bool = False, n_frames: int = 0) -> Batch:
+    """Padded to the longest sample, or to `n_frames` if that is more."""
     lengths = [sample.n_frames for sample in samples]
+    n_frames = max(n_frames, *lengths)
     streams = {}
     for name, first in samples[0].streams.items():
         dtype = getattr(torch, first.dtype.name)
-        streams[name] = torch.empty(len(samples), max(lengths), *first.shape[1:], dtype=dtype, pin_memory=pin)
+        streams[name] = torch.empty(len(samples), n_frames, *first.shape[1:], dtype=dtype, pin_memory=pin)
         for row, sample in zip(streams[name].numpy(), samples, strict=True):
             row[: sample.n_frames], row[sample.n_frames :] = sample.streams[name], 0
     return Batch(streams, torch.tensor(lengths))
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+def collate_on(device: torch.device, samples: Sequence[Sample], n_frames: int = 0) -> Batch:
+    """A GPU gets the batch from pinned memory, on a stream beside the one that it computes on."""
+    if device.type != "cuda":
+        return collate(samples, False, n_frames).to(device)
+    with torch.cuda.device(device), torch.cuda.stream(_copy_stream(device)):
+        batch = collate(samples, True, n_frames).to(device)
+        _copy_stream(device).synchronize()
+    for tensor in (batch.lengths, *batch.streams.values()):
+        tensor.record_stream(torch.cuda.default_stream(device))
+    return batch
+
+
+def ahead(function: Callable[[In], Out], items: Iterable[In], n_threads: int) -> Iterator[Out]:
+    """`map`, by threads that work that many items ahead of the consumer. With none, it is `map` itself."""
+    if not n_threads:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(n_threads) as pool:
+        pending: deque[Future[Out]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > n_threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 def grouped(samples: Iterable[Sample], device: torch.device) -> Iterator[list[Sample]]:
@@ -50,11 +91,9 @@ def shapes_of(clips: Clips) -> Shapes:
     return {name: values.shape[1:] for name, values in next(clips.take([0]).read()).streams.items()}
 
 
-def is_small(clips: Clips) -> bool:
-    return (
-        frame_bytes(next(clips.take([0]).read())) * clips.table["n_frames"].to_numpy().sum(dtype=np.int64)
-        <= MAX_HELD_BYTES
-    )
+def is_small(clips: Clips, limit_bytes: int) -> bool:
+    n_frames = clips.table["n_frames"].to_numpy().sum(dtype=np.int64)
+    return not n_frames or frame_bytes(next(clips.take([0]).read())) * n_frames <= limit_bytes
 
 
 def epoch_plan(lengths: np.ndarray, batch_size: int, seed: int, epoch: int) -> np.ndarray:
@@ -71,7 +110,14 @@ class Feed:
     """One worker's share of every training batch. The global batch is the same on any number of workers."""
 
     def __init__(
-        self, clips: Clips, schedule: Schedule, seed: int, read: Reader, rank: int = 0, n_workers: int = 1
+        self,
+        clips: Clips,
+        schedule: Schedule,
+        seed: int,
+        read: Reader,
+        rank: int = 0,
+        n_workers: int = 1,
+        held_bytes: int = HELD_BYTES,
     ) -> None:
         self.clips, self.schedule, self.seed, self.read = clips, schedule, seed, read
         self.share = slice(rank, None, n_workers)
@@ -79,7 +125,9 @@ class Feed:
         self.labels = torch.from_numpy(clips.table["label"].to_numpy().astype(np.float32))
         self.epoch_steps = -(-len(clips) // schedule.batch_size)
         self.n_steps = max(round(schedule.epochs * self.epoch_steps), 1)
-        self.held = list(read(clips)) if is_small(clips) else None
+        self.held = None
+        if is_small(clips, held_bytes):  # copies, which leave Ray's object store free
+            self.held = [Sample({name: v.copy() for name, v in s.streams.items()}) for s in read(clips)]
 
     def plan(self, epoch: int) -> np.ndarray:
         return epoch_plan(self.lengths, self.schedule.batch_size, self.seed, epoch)
@@ -88,21 +136,33 @@ class Feed:
         epoch, within = divmod(step, self.epoch_steps)
         return self.clips.table["id"][self.plan(epoch)[within]].to_list()
 
-    def batches(self, step: int = 0, pin: bool = False) -> Iterator[Batch]:
-        """From `step` to the end."""
+    def batches(self, step: int = 0, device: torch.device = CPU) -> Iterator[Batch]:
+        """From `step` to the end, with their streams on the device."""
+        steps = self._steps(step)
+        return ahead(lambda parts: self._batch(device, *parts), steps, BATCHES_AHEAD.get(device.type, 0))
+
+    def _steps(self, step: int) -> Iterator[tuple[int, np.ndarray, list[Sample]]]:
+        """Each step's number, the rows of its global batch, and this worker's samples."""
         while step < self.n_steps:
             epoch, within = divmod(step, self.epoch_steps)
-            plan = self.plan(epoch)[within : within + self.n_steps - step, self.share]
-            order = plan.ravel()
+            plan = self.plan(epoch)[within : within + self.n_steps - step]
+            order = plan[:, self.share].ravel()
             samples = (
                 self.read(self.clips.take(order)) if self.held is None else map(self.held.__getitem__, order)
             )
             for rows in plan:
-                rng = np.random.default_rng([self.seed, epoch, step])
-                draws = rng.random((self.schedule.batch_size, N_DRAWS + 1), np.float32)[self.share]
-                batch = collate(list(map(self._excerpt, islice(samples, len(rows)), draws[:, -1])), pin)
-                yield Batch(batch.streams, batch.lengths, self.labels[rows], torch.from_numpy(draws[:, :-1]))
+                yield step, rows, list(islice(samples, len(rows[self.share])))
                 step += 1
+            next(samples, None)  # lets a stream come to its own end
+
+    def _batch(self, device: torch.device, step: int, rows: np.ndarray, samples: list[Sample]) -> Batch:
+        rng = np.random.default_rng([self.seed, step // self.epoch_steps, step])
+        draws = rng.random((len(rows), N_DRAWS + 1), np.float32)[self.share]
+        # Batch normalisation sees the padding, so every share is padded as the global batch would be.
+        longest = int(self.lengths[rows].max())
+        n_frames = min(self.schedule.crop_frames or longest, longest)
+        batch = collate_on(device, list(map(self._excerpt, samples, draws[:, -1])), n_frames)
+        return replace(batch, labels=self.labels[rows[self.share]], draws=torch.from_numpy(draws[:, :-1]))
 
     def _excerpt(self, sample: Sample, draw: float) -> Sample:
         size = min(self.schedule.crop_frames or sample.n_frames, sample.n_frames)

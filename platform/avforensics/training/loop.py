@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,9 +15,11 @@ from avforensics import storage
 from avforensics.devices import mixed_precision
 from avforensics.errors import InputError
 from avforensics.features.clips import Clips
+from avforensics.features.extract import Sample
 from avforensics.methods.base import Batch, Model
+from avforensics.methods.frames import sum_over_workers
 from avforensics.training import weights
-from avforensics.training.batches import Feed, Reader
+from avforensics.training.batches import HELD_BYTES, Feed, Reader, is_small
 from avforensics.training.parallel import data_parallel
 
 CURVE_POINTS, MAX_STEPS_BETWEEN_POINTS = 60, 200
@@ -38,6 +40,11 @@ class Worker:
     n_workers: int = 1
     checkpoint_every_s: float = 60.0
     on_point: Callable[[str, Point], None] = lambda stage, point: None
+    held_bytes: int = HELD_BYTES
+
+    def samples(self, clips: Clips) -> Iterator[Sample]:
+        """For a single pass. A small set is read by this process, sooner than any reader could start."""
+        return clips.read() if is_small(clips, self.held_bytes) else self.read(clips)
 
     def barrier(self) -> None:
         if self.n_workers > 1:
@@ -84,21 +91,22 @@ def train(model: Model, feed: Feed, folder: str, worker: Worker, name: str) -> N
     every = min(max(feed.n_steps // CURVE_POINTS, 1), MAX_STEPS_BETWEEN_POINTS)
     recent: list[Tensor] = []  # losses stay on the device between points, so that no step waits for it
     pointed_at = saved_at = time.monotonic()
-    for step, batch in enumerate(feed.batches(first, pin=device.type == "cuda"), first):
+    for step, batch in enumerate(feed.batches(first, device), first):
         _seed(device, feed.seed, step, worker.rank)
         optimizer.param_groups[0]["lr"] = schedule.lr * lr_factor(step, feed.n_steps, schedule.warmup)
         with mixed_precision(device):
             loss = objective(batch.to(device), step / feed.n_steps)
         optimizer.zero_grad()
         # Shares differ by a clip where the batch does not divide evenly.
-        (loss * (len(batch.lengths) * worker.n_workers / schedule.batch_size)).backward()
+        loss = loss * (len(batch.lengths) * worker.n_workers / schedule.batch_size)
+        loss.backward()
         norm = nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
         optimizer.step()
-        recent.append(loss.detach() + 0 * norm)  # every worker has the same norm, so all stop together
+        recent.append(loss.detach() + 0 * norm)  # not finite if the gradient is not
 
         if (step + 1) % every and step + 1 < feed.n_steps:
             continue
-        losses = torch.stack(recent).tolist()
+        losses = (sum_over_workers(torch.stack(recent)) / worker.n_workers).tolist()  # so all stop together
         _require_finite(losses, step + 1 - len(losses), feed, name)
         now = time.monotonic()
         point = {

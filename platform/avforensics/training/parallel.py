@@ -16,11 +16,9 @@ class _CpuSyncBatchNorm(_BatchNorm):
         assert self.running_mean is not None and self.running_var is not None and self.momentum is not None
         rows = values.movedim(1, -1).float()
         flat = rows.flatten(0, -2)
-        sums = all_reduce(
-            torch.stack([flat.sum(0), flat.square().sum(0), flat.new_full(flat.shape[1:], len(flat))])
-        )
-        mean, n = sums[0] / sums[2], sums[2].detach()
-        variance = (sums[1] / n - mean.square()).clamp(min=0)
+        sums = all_reduce(torch.stack([flat.sum(0), flat.new_full(flat.shape[1:], len(flat))]))
+        mean, n = sums[0] / sums[1], sums[1].detach()
+        variance = all_reduce((flat - mean).square().sum(0)) / n
         with torch.no_grad():
             self.running_mean.lerp_(mean, self.momentum)
             self.running_var.lerp_(variance * n / (n - 1), self.momentum)
@@ -33,8 +31,10 @@ class _CpuSyncBatchNorm(_BatchNorm):
 
 def data_parallel(module: nn.Module, device: torch.device) -> nn.Module:
     if device.type == "cuda":
-        return DistributedDataParallel(nn.SyncBatchNorm.convert_sync_batchnorm(module), [device])
-    for child in module.modules():
-        if isinstance(child, _BatchNorm):
-            child.__class__ = _CpuSyncBatchNorm
-    return DistributedDataParallel(module)
+        module = nn.SyncBatchNorm.convert_sync_batchnorm(module)
+    else:
+        for child in module.modules():
+            if isinstance(child, _BatchNorm):
+                child.__class__ = _CpuSyncBatchNorm
+    # A method may leave a head out of its loss, for some steps or for all.
+    return DistributedDataParallel(module, find_unused_parameters=True)
