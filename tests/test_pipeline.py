@@ -46,7 +46,7 @@ def test_a_saved_run_predicts_from_video_what_its_trial_did_from_the_store(make_
     trial, run = saved(lab)
     videos = lab.data().manifest.filter(split="test").select("id", "path")
     fresh = run.predict(videos.iter_rows(), threads=2)
-    stored = trial.predictions().join(videos.select("id"), "id").sort("id")
+    stored = trial.predictions().join(trial.frame_scores(videos["id"]), "id").sort("id")
     np.testing.assert_allclose(fresh["score"], stored["score"], atol=1e-3)
     np.testing.assert_allclose(
         *(np.concatenate(t["frame_scores"].to_list()) for t in (fresh, stored)), atol=2e-3

@@ -1,9 +1,7 @@
 """A run: a trained method in a folder of its own, and all that predicting needs. No Ray."""
 
 import json
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 
@@ -18,8 +16,8 @@ from avforensics.features.extract import Sample, decode, extract
 from avforensics.methods.base import Batch, Detections
 from avforensics.methods.frames import along
 from avforensics.settings import extractors_of
-from avforensics.training.batches import collate, grouped
-from avforensics.training.stages import for_inference, load_model
+from avforensics.training.batches import ahead, collate, grouped
+from avforensics.training.stages import emit, for_inference, load_model
 
 FORMAT = 1
 DESCRIPTION = "run.json"  # written last: a folder without it is not a run
@@ -69,13 +67,8 @@ class Run:
     def enrich(self, batch: Batch) -> Batch:
         """The batch with the streams that the stages before the last add, rounded as the store would."""
         for stage in self.stages[:-1]:
-            emitted, mask = self.models[stage.name].emit(batch), batch.mask
-            added = {
-                name: (values.half() if values.is_floating_point() else values).masked_fill(
-                    ~along(mask, values), 0
-                )
-                for name, values in emitted.items()
-            }
+            emitted, mask = emit(stage, self.models[stage.name], batch), batch.mask
+            added = {name: values.masked_fill(~along(mask, values), 0) for name, values in emitted.items()}
             batch = replace(batch, streams=batch.streams | added)
         return batch
 
@@ -114,15 +107,6 @@ class Run:
             except DecodeError as error:
                 return clip_id, error
 
-        def ahead(pool: ThreadPoolExecutor) -> Iterator[tuple[str, Sample | DecodeError]]:
-            pending: deque[Future] = deque()
-            for video in videos:
-                pending.append(pool.submit(attempt, *video))
-                if len(pending) > threads:
-                    yield pending.popleft().result()
-            yield from (future.result() for future in pending)
-
         # A pretrained encoder keeps the device busy on its own, and should be loaded once.
         threads = 1 if any(extractor.heavy for extractor in self.extractors.values()) else min(threads, 16)
-        with ThreadPoolExecutor(threads) as pool:
-            return self.score(ahead(pool))
+        return self.score(ahead(lambda video: attempt(*video), videos, threads))

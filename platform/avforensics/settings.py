@@ -22,14 +22,15 @@ class Cluster:
     gpus: float | None = None  # likewise
     retries: int = 3  # after a lost worker
     checkpoint_every_s: float = 60.0
+    held_mb: int = 1024  # a worker keeps a training set up to this size in memory, and streams a larger one
 
     def __post_init__(self) -> None:
         if (
             self.workers < 1
             or (self.cpus is not None and self.cpus < 1)
-            or min(self.gpus or 0, self.retries) < 0
+            or min(self.gpus or 0, self.retries, self.held_mb) < 0
         ):
-            raise InputError(f"workers and cpus must be at least 1, and gpus and retries at least 0: {self}")
+            raise InputError(f"workers and cpus must be at least 1, and the others at least 0: {self}")
 
 
 @dataclass(frozen=True)

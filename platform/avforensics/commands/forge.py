@@ -21,8 +21,9 @@ def run(args: argparse.Namespace) -> None:
         jobs = list(jobs)
         if len(jobs) < RAY_FROM_CLIPS and not args.address:
             return list(map(function, jobs))
-        from avforensics.engine.cluster import connect, require_shared
+        from avforensics.engine.cluster import connect
         from avforensics.engine.data import map_tasks
+        from avforensics.engine.sharing import require_shared
 
         with connect(args.address):
             require_shared(storage.absolute(args.out_dir), [storage.absolute(args.real_dir)])

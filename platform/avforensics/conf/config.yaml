@@ -24,3 +24,4 @@ cluster:
   gpus: null
   retries: 3
   checkpoint_every_s: 60
+  held_mb: 1024

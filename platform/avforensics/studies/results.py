@@ -148,9 +148,11 @@ def publish(
 ) -> None:
     """Write results.csv, results.parquet, failed.csv and report.html, and print `shown` and the findings."""
     output, failed = lab.settings.options.output, lab.data().failed
-    if lab.failures:
+    failures = pl.DataFrame({"trial": list(lab.failures), "failure": list(lab.failures.values())})
+    if len(failures):
         page.heading("Failed trials")
-        page.table(pl.DataFrame({"trial": list(lab.failures), "cause": list(lab.failures.values())}))
+        page.table(failures)
+        table = pl.concat([table, failures], how="diagonal_relaxed")
     if len(failed):
         page.heading("Unreadable clips")
         page.text(
@@ -161,5 +163,7 @@ def publish(
         write_table(content, storage.join(output, name))
     page.write(storage.join(output, "report.html"))
     print_table(shown)
+    if len(failures):
+        print_table(failures.rename({"trial": "failed trial"}))
     for line in [*findings, f"Report: {storage.join(output, 'report.html')}"]:
         say(line)

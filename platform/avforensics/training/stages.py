@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,6 +12,7 @@ import polars as pl
 import torch
 
 from avforensics import __version__, storage
+from avforensics.devices import mixed_precision
 from avforensics.errors import InputError
 from avforensics.features.clips import Clips
 from avforensics.features.extract import Sample, as_stored
@@ -20,7 +21,7 @@ from avforensics.keys import digest, key_of
 from avforensics.methods import base
 from avforensics.methods.base import Batch, Method, Model, Shapes, Stage
 from avforensics.training import weights
-from avforensics.training.batches import Feed, collate, grouped, shapes_of
+from avforensics.training.batches import BATCHES_AHEAD, Feed, ahead, collate_on, grouped, shapes_of
 from avforensics.training.loop import Worker, train
 
 PART_CLIPS, PART_BYTES = 1024, 128 << 20
@@ -123,10 +124,18 @@ def model_of(node: Node, device: torch.device) -> Model:
     )
 
 
-def passes(clips: Clips, worker: Worker) -> Iterator[tuple[list[Sample], Batch]]:
-    """Every clip once, in order."""
-    for group in grouped(worker.read(clips), worker.device):
-        yield group, collate(group).to(worker.device)
+def passes(samples: Iterable[Sample], device: torch.device) -> Iterator[tuple[list[Sample], Batch]]:
+    """Every sample once, in order."""
+    groups = grouped(samples, device)
+    return ahead(lambda group: (group, collate_on(device, group)), groups, BATCHES_AHEAD.get(device.type, 0))
+
+
+def emit(stage: Stage, model: Model, batch: Batch) -> dict[str, torch.Tensor]:
+    """The stage's streams as they are stored. On a GPU, a heavy stage computes them in bf16."""
+    device = batch.lengths.device
+    with mixed_precision(device, stage.heavy and device.type == "cuda"):
+        emitted = model.emit(batch)
+    return {name: values.half() if values.is_floating_point() else values for name, values in emitted.items()}
 
 
 def by_length(clips: Clips) -> Clips:
@@ -134,7 +143,7 @@ def by_length(clips: Clips) -> Clips:
 
 
 def execute(node: Node, clips: Clips, worker: Worker) -> None:
-    """Train the node and store its kept streams, doing only what is not done. All workers call it together."""
+    """Train the node and store its kept streams, doing only what is not done. All workers call it."""
     is_trained, lacking = node.is_trained(), node.lacking(clips)
     worker.barrier()  # nobody writes until all have looked
     if not is_trained:
@@ -149,15 +158,15 @@ def _fit(node: Node, clips: Clips, worker: Worker) -> None:
     torch.manual_seed(node.seed)
     model = node.stage.build(shapes).to(worker.device)
     with torch.no_grad():
-        model.fit(lambda: (batch for _, batch in passes(by_length(clips), worker)))
+        model.fit(lambda: (batch for _, batch in passes(worker.samples(by_length(clips)), worker.device)))
     if schedule := node.stage.training():
         if schedule.batch_size < worker.n_workers:
             raise InputError(
                 f"a batch of {schedule.batch_size} cannot be shared by {worker.n_workers} workers"
             )
-        feed = Feed(clips, schedule, node.seed, worker.read, worker.rank, worker.n_workers)
+        feed = Feed(clips, schedule, node.seed, worker.read, worker.rank, worker.n_workers, worker.held_bytes)
         train(model, feed, node.folder, worker, node.stage.name)
-    if worker.rank == 0:
+    if worker.rank == 0 and not node.is_trained():  # another trial may have finished it meanwhile
         storage.write_bytes(node.file(SHAPES), json.dumps(shapes).encode())
         weights.save(model.state_dict(), node.file(WEIGHTS))
         storage.remove(node.file("checkpoint.safetensors"))
@@ -175,8 +184,8 @@ def _emit(node: Node, clips: Clips, worker: Worker) -> None:
             node.store(name).write(entries)
             entries.clear()
 
-    for group, batch in passes(clips, worker):
-        emitted = model.emit(batch)
+    for group, batch in passes(worker.samples(clips), worker.device):
+        emitted = emit(node.stage, model, batch)
         streams = {name: as_stored(name, emitted[name].cpu().numpy(), len(group)) for name in parts}
         for i, (sample, key) in enumerate(zip(group, keys, strict=False)):
             for name, values in streams.items():

@@ -2,10 +2,11 @@
 
 import io
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from avforensics.training.loop import Point, Worker, read_curve
 from avforensics.training.stages import Node
 
 HELD_OUT = ("dev", "test")
+MAX_CALIBRATION_CLIPS = 20_000  # their frame scores are held at once
 LIBRARIES = ("avforensics", "torch", "ray", "av", "numpy", "polars")
 
 
@@ -92,7 +94,7 @@ class Trial:
         for node in nodes:
             stages.training_clips(node.stage, data.clips)
         key = key_of(data.held_out_key, options.protocol)
-        return cls(name, settings, nodes, storage.join(nodes[-1].folder, f"results-{key}"))
+        return cls(name, settings, nodes, storage.join(nodes[-1].folder, f"scored-{key}"))
 
     def file(self, name: str) -> str:
         return storage.join(self.folder, name)
@@ -101,38 +103,61 @@ class Trial:
         return storage.exists(self.file("metrics.json"))
 
     def complete(self, data: Prepared, worker: Worker) -> None:
-        """Do whatever is still to be done. One worker scores all held-out clips, so each counts once."""
+        """Do whatever is still to be done. The workers share the held-out clips, and each counts once."""
         for node in self.nodes:
             stages.execute(node, data.clips, worker)
+        held_out = pl.col("split").is_in(HELD_OUT)
+        clips = stages.by_length(self.nodes[-1].view(data.clips.filter(held_out)))
+        parts = np.arange(len(clips)) // stages.PART_CLIPS
+        is_mine = parts % worker.n_workers == worker.rank
+        self._detect(clips.take(is_mine.nonzero()[0]), np.unique(parts[is_mine]), worker)
+        worker.barrier()
         if worker.rank == 0:
-            table = self._detect(data, worker)
+            found = (part.drop("frame_scores") for part in self._parts())
+            table = detections.gather(found, data.failed.filter(held_out)).drop("frame_scores")
             write_table(table, self.file("predictions.parquet"))
             scores = {}
             for split in HELD_OUT:
                 if len(truth := data.manifest.filter(split=split)):
-                    found = table.join(truth.select("id"), "id", "semi")
+                    scored = table.join(truth.select("id"), "id", "semi")
                     scores[split] = metrics.evaluate(
-                        found, truth, self.settings.options.protocol, breakdown=True
+                        scored, truth, self.settings.options.protocol, breakdown=True
                     )
             storage.write_bytes(self.file("metrics.json"), json.dumps(scores, indent=1).encode())
 
     @torch.inference_mode()
-    def _detect(self, data: Prepared, worker: Worker) -> pl.DataFrame:
-        held_out, last = pl.col("split").is_in(HELD_OUT), self.nodes[-1]
-        clips = stages.by_length(last.view(data.clips.filter(held_out)))
-        model, ids = stages.model_of(last, worker.device), iter(clips.table["id"])
-        tables = [
-            detections.tabulate(list(islice(ids, len(group))), group, model.detect(batch))
-            for group, batch in stages.passes(clips, worker)
-        ]
-        return detections.gather(tables, data.failed.filter(held_out))
+    def _detect(self, clips: Clips, parts: np.ndarray, worker: Worker) -> None:
+        """Write the parts that the clips make up. They are the same on any number of workers."""
+        model, ids = stages.model_of(self.nodes[-1], worker.device), iter(clips.table["id"])
+        samples = worker.samples(clips)
+        for part in parts:
+            tables = [
+                detections.tabulate(list(islice(ids, len(group))), group, model.detect(batch))
+                for group, batch in stages.passes(islice(samples, stages.PART_CLIPS), worker.device)
+            ]
+            write_table(pl.concat(tables), self.file(f"detections/{part:06d}.parquet"))
+
+    def _parts(self) -> Iterator[pl.DataFrame]:
+        names = storage.list_files(self.file("detections"))
+        return (self._table(f"detections/{name}") for name in names if name.endswith(".parquet"))
+
+    def _table(self, name: str) -> pl.DataFrame:
+        return pl.read_parquet(io.BytesIO(storage.read_bytes(self.file(name))))
 
     def metrics(self) -> dict[str, dict[str, Any]]:
         """By split."""
         return json.loads(storage.read_bytes(self.file("metrics.json")))
 
     def predictions(self) -> pl.DataFrame:
-        return pl.read_parquet(io.BytesIO(storage.read_bytes(self.file("predictions.parquet"))))
+        """Of every held-out clip, without frame scores."""
+        return self._table("predictions.parquet")
+
+    def frame_scores(self, ids: pl.Series) -> pl.DataFrame:
+        """`id` and `frame_scores` of some held-out clips."""
+        parts = chain([detections.SCHEMA.to_frame()], self._parts())
+        return pl.concat(
+            p.select("id", "frame_scores").filter(pl.col("id").is_in(ids.implode())) for p in parts
+        )
 
     def node(self, stage_name: str) -> Node:
         return next(node for node in self.nodes if node.stage.name == stage_name)
@@ -172,7 +197,9 @@ class Trial:
         storage.write_bytes(
             storage.join(folder, "metrics.json"), storage.read_bytes(self.file("metrics.json"))
         )
-        calibration.save(folder, self.settings.extractors, data.manifest, table)
+        dev = data.manifest.filter(split="dev")["id"]
+        framed = self.frame_scores(dev.sample(min(len(dev), MAX_CALIBRATION_CLIPS), seed=0))
+        calibration.save(folder, self.settings.extractors, data.manifest, table.join(framed, "id"))
         description = {
             "format": run.FORMAT,
             "identity": self.identity,
