@@ -69,7 +69,7 @@ def main() -> None:
         table = pl.DataFrame(
             measure(run, clips.filter(split=args.split, label=0)["path"], Path(folder, "a.mov"))
         )
-    print(table.group_by("fps", maintain_order=True).agg((100 * pl.all().mean()).round(1), clips=pl.len()))
+    print(table.group_by("fps", maintain_order=True).agg((pl.all().mean() * 100).round(1), clips=pl.len()))
 
 
 if __name__ == "__main__":
