@@ -31,7 +31,7 @@ from avforensics.run import Run
 from avforensics.timeline import FPS, SAMPLE_RATE, to_frames
 
 RATE = 30
-LONG_S, LONG_DISTINCT = 600, 40
+LONG_DISTINCT = 40
 
 
 def add_sound(container: av.container.OutputContainer, stream: av.AudioStream, audio: np.ndarray) -> None:
@@ -135,14 +135,14 @@ def alarms(run: Run, genuine: pl.DataFrame, work: Path) -> None:
         tally(f"real clips, {size} a video", [scan(video, run) for video in videos])
 
 
-def long(run: Run, genuine: pl.DataFrame, forged: pl.DataFrame, work: Path) -> None:
+def long(run: Run, genuine: pl.DataFrame, forged: pl.DataFrame, work: Path, long_s: int) -> None:
     """The whole command, report included, in a process of its own."""
     sources = [*genuine["path"].head(LONG_DISTINCT), forged["path"][0]]
     *parts, last = (paste(path, work / f"large-{i}.mp4", 720, i) for i, path in enumerate(sources))
     with av.open(last) as container:
         part_s = float(container.streams.video[0].duration * container.streams.video[0].time_base)
-    n_parts = int(LONG_S / part_s)
-    video = concatenate([*islice(cycle(parts), n_parts), last], work / "long.mp4")
+    n_parts = int(long_s / part_s)
+    video = concatenate([*islice(cycle(parts), n_parts), last], work / f"long-{long_s}.mp4")
     command = ["-m", "avforensics", "scan", video, "--model", run.folder, "--output", work / "long"]
     began = time.monotonic()
     _, status, usage = os.wait4(subprocess.Popen([sys.executable, *command]).pid, 0)
@@ -165,6 +165,7 @@ def main() -> None:
     parser.add_argument("--real", nargs="*", type=Path, default=[], help="folders of real videos")
     parser.add_argument("--split", default="test")
     parser.add_argument("--clips", type=int, default=1000, help="at most so many of each class")
+    parser.add_argument("--seconds", type=int, default=600, help="of the long video")
     parser.add_argument("--parts", nargs="+", default=["real", "pasted", "alarms", "long"])
     args = parser.parse_args()
     run, work = Run(args.run), args.work / f"{args.split}-{args.clips}"
@@ -175,7 +176,7 @@ def main() -> None:
         "real": lambda: real(run, args.real),
         "pasted": lambda: pasted(run, forged, work),
         "alarms": lambda: alarms(run, genuine, work),
-        "long": lambda: long(run, genuine, forged, work),
+        "long": lambda: long(run, genuine, forged, work, args.seconds),
     }
     for name in args.parts:
         parts[name]()
