@@ -20,7 +20,7 @@ from avforensics.media.clip import Clip, View
 from avforensics.media.decode import read_clip
 from avforensics.media.edits import Edit, EditMix, apply_edits, draw_edits
 from avforensics.media.encode import write_clip
-from avforensics.media.framing import read_face
+from avforensics.media.framing import placed, read_face
 from avforensics.media.mouths import MOUTH, Box
 from avforensics.timeline import to_seconds
 
@@ -57,6 +57,7 @@ class Original:
     load: Callable[[], Clip]
     donor: str | None = None  # the path of another clip of this speaker
     crop_faces: bool = False
+    path: str | None = None  # where to look for the face, if the mouth may be away from its usual place
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,9 @@ def _originals(real_dir: str, seed: int, crop_faces: bool) -> list[Original]:
         for index, (name, path) in enumerate(clips):
             donor = clips[index - 1][1] if speaker is not None and len(clips) > 1 else None
             load = partial(read_face if crop_faces else read_clip, path)
-            originals.append(Original(name, speaker, split, load, donor, crop_faces))
+            originals.append(
+                Original(name, speaker, split, load, donor, crop_faces, None if crop_faces else path)
+            )
     return originals
 
 
@@ -124,7 +127,12 @@ def _write_twins(out_dir: str, settings: ForgeSettings, job: tuple[Original, lis
     try:
         real = original.load()
         edits = draw_edits(real, settings.edits, seed)
-        forgery = apply_edits(real, edits, seed + 1, _donor(original, real), settings.mouth)
+        mouth = (
+            placed(original.path, View(1, 1, settings.mouth, faces="find")).box
+            if original.path
+            else settings.mouth
+        )
+        forgery = apply_edits(real, edits, seed + 1, _donor(original, real), mouth)
     except InputError as error:
         return Outcome([], {original.name: str(error)})
     real_file, fake_file = (f"{original.split}/{number:06d}.mp4" for number in numbers)

@@ -26,7 +26,7 @@ def framed_chunks(path: str, view: View) -> Iterator[Clip]:
         footage = follow(path, detector(view.face_model))
         yield from cropped_chunks(path, view, footage, boxes_for(_one_face(footage), view))
     else:
-        yield from iter_chunks(path, _reframed(path, view) if view.faces == "find" else view)
+        yield from iter_chunks(path, placed(path, view))
 
 
 def read_face(path: str) -> Clip:
@@ -112,8 +112,10 @@ def glance(path: str, finder: Detector) -> tuple[Face | None, int, int]:
     return None, height, width
 
 
-def _reframed(path: str, view: View) -> View:
-    """The view moved onto the face, if that is clearly not where a standard crop has it."""
+def placed(path: str, view: View) -> View:
+    """A `find` view moved onto the face, if that is clearly not where a standard crop has it."""
+    if view.faces != "find":
+        return view
     face, height, width = glance(path, detector(view.face_model))
     if face is None or (height == width and face.distance(STANDARD.times(height)) < AWAY):
         return view

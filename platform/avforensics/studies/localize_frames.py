@@ -10,13 +10,11 @@ from scipy.stats import hypergeom
 
 from avforensics.engine.lab import Lab
 from avforensics.errors import InputError
-from avforensics.media.clip import Clip
-from avforensics.media.decode import read_clip
 from avforensics.media.edits import EditMix, apply_edits, draw_edits
 from avforensics.report.anomaly import delay_maps, mean_curves
 from avforensics.run import Run
 from avforensics.studies import anomaly, results
-from avforensics.studies.probing import sample_of, trained_run
+from avforensics.studies.probing import Subject, trained_run
 from avforensics.timeline import to_seconds
 from avforensics.training.batches import collate
 from avforensics.training.loop import Worker
@@ -84,18 +82,20 @@ class LocalizeFrames:
         run, rows = Run(folder, worker.device), []
         for number, clip_id, path in clips.iter_rows():
             try:
-                row = self._edit(run, read_clip(path), (seed << 32) + 2 * number, number < N_EXAMPLES)
+                row = self._edit(Subject(run, path), (seed << 32) + 2 * number, number < N_EXAMPLES)
                 rows.append({"id": clip_id, "error": None, **row})
             except InputError as error:
                 rows.append({"id": clip_id, "error": str(error)})
         return rows
 
-    def _edit(self, run: Run, clip: Clip, seed: int, is_example: bool) -> dict[str, Any]:
+    def _edit(self, subject: Subject, seed: int, is_example: bool) -> dict[str, Any]:
+        run, clip = subject.run, subject.clip
         length_s = float(to_seconds(self.frames))
         (edit,) = draw_edits(
             clip, EditMix(["replace"], ["video"], min_s=length_s, max_s=length_s, max_edits=1), seed
         )
-        samples = [sample_of(run, apply_edits(clip, [edit], seed + 1).clip), sample_of(run, clip)]
+        forged = apply_edits(clip, [edit], seed + 1, mouth=subject.mouth()).clip
+        samples = [subject.sample(forged), subject.sample(clip)]
         first, n_frames = samples[0].start_frame, samples[0].n_frames
         scores = run.detect(samples).frame_scores.cpu().numpy()
         top = first + np.argsort(-scores, axis=1, kind="stable")[:, : self.top_k]

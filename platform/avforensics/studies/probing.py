@@ -3,8 +3,10 @@
 from avforensics import storage
 from avforensics.engine.lab import Lab
 from avforensics.features.extract import Sample, extract, view_for
-from avforensics.media.clip import Clip
-from avforensics.media.decode import apply_view
+from avforensics.media.clip import Clip, View
+from avforensics.media.decode import apply_view, read_clip
+from avforensics.media.framing import placed, read_face
+from avforensics.media.mouths import MOUTH, Box
 from avforensics.run import Run
 from avforensics.training.trial import Trial
 
@@ -21,15 +23,24 @@ def trained_run(lab: Lab) -> str:
     return saved_run(lab, *lab.complete([lab.plan("train")]))
 
 
-def sample_of(run: Run, clip: Clip, clean: Sample | None = None, changed: str = "visual") -> Sample:
-    """The streams of a clip decoded whole. Given the `clean` clip's, only `changed` is made anew."""
-    if clean is None:
-        extractors, span = run.extractors, None
-    else:
-        extractors, span = (
-            {changed: run.extractors[changed]},
-            (clean.start_frame, clean.start_frame + clean.n_frames),
-        )
-    frames = apply_view(clip.frames, view_for(extractors)) if "visual" in extractors else clip.frames
-    fresh = extract(extractors, [Clip(frames, clip.audio)], device=run.device, span=span)
-    return Sample((clean.streams if clean else {}) | fresh.streams, fresh.start_frame)
+class Subject:
+    """A video decoded whole, with the places in its pictures where a run looks and where the mouth is."""
+
+    def __init__(self, run: Run, path: str, clip: Clip | None = None) -> None:
+        view = view_for(run.extractors)
+        self.run, self.path, self.is_cropped = run, path, view.faces == "track"
+        self.clip = clip or (read_face if self.is_cropped else read_clip)(path)
+        self.view = placed(path, view)
+
+    def mouth(self) -> Box:
+        return MOUTH if self.is_cropped else placed(self.path, View(1, 1, MOUTH, faces="find")).box
+
+    def sample(self, clip: Clip, clean: Sample | None = None, changed: str = "visual") -> Sample:
+        """The streams of an altered copy. Given the `clean` clip's, only `changed` is made anew."""
+        extractors, span = self.run.extractors, None
+        if clean is not None:
+            extractors = {changed: extractors[changed]}
+            span = clean.start_frame, clean.start_frame + clean.n_frames
+        frames = apply_view(clip.frames, self.view) if "visual" in extractors else clip.frames
+        fresh = extract(extractors, [Clip(frames, clip.audio)], device=self.run.device, span=span)
+        return Sample((clean.streams if clean else {}) | fresh.streams, fresh.start_frame)

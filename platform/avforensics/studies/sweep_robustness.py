@@ -1,6 +1,7 @@
 """How trained runs fare under corruptions (supplement A.6 and A.8). Nothing corrupted is written anywhere."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -11,15 +12,15 @@ from matplotlib.figure import Figure
 from avforensics import metrics, predictions, storage
 from avforensics.engine.lab import Lab
 from avforensics.errors import DecodeError, InputError
-from avforensics.features.extract import Sample
+from avforensics.features.extract import Sample, view_for
 from avforensics.features.imported import Imported
 from avforensics.keys import digest
 from avforensics.media.corruptions import VISUAL, Corruption
-from avforensics.media.decode import iter_chunks, read_clip
+from avforensics.media.decode import iter_chunks
 from avforensics.report.figures import draw_curves, panels
 from avforensics.run import Run
 from avforensics.studies import results
-from avforensics.studies.probing import sample_of, trained_run
+from avforensics.studies.probing import Subject, trained_run
 from avforensics.training.loop import Worker
 
 NOISE, CLEAN = "audio_noise", "none"
@@ -39,8 +40,11 @@ class SweepRobustness:
         grid[NOISE] = [Corruption(NOISE, snr_db) for snr_db in self.snrs_db]
         runs = {name: storage.absolute(name) for name in self.runs}
         runs = runs or {type(lab.settings.method).__name__: trained_run(lab)}
-        for name, folder in runs.items():
-            if any(isinstance(extractor, Imported) for extractor in Run(folder, "cpu").extractors.values()):
+        inputs = {name: Run(folder, "cpu").extractors for name, folder in runs.items()}
+        if len({view_for(extractors).faces == "track" for extractors in inputs.values()}) > 1:
+            raise InputError("runs that crop faces themselves cannot be compared with runs that read crops")
+        for name, extractors in inputs.items():
+            if any(isinstance(extractor, Imported) for extractor in extractors.values()):
                 raise InputError(f"{name} reads imported features, which cannot be made from corrupted clips")
         truth = lab.data().manifest.filter(split=self.split)
         if truth["label"].drop_nulls().n_unique() < 2:
@@ -86,20 +90,9 @@ def _measure(
     for block in truth.select("id", "path").iter_slices(BLOCK_CLIPS):
         samples: dict[tuple, list[tuple[str, Sample | DecodeError]]] = defaultdict(list)
         for clip_id, path in block.iter_rows():
-            made: dict[tuple, Sample | DecodeError] = {}
+            made: Mapping[tuple, Sample | DecodeError]
             try:
-                clip = read_clip(path)
-                clean = {name: sample_of(model, clip) for name, model in models.items()}
-                for cell in cells:
-                    spoiled = (
-                        cell.apply(clip, int(digest(f"{seed}/{clip_id}"), 16), worker.device)
-                        if cell
-                        else clip
-                    )
-                    for name, model in models.items():
-                        made[name, cell] = (
-                            sample_of(model, spoiled, clean[name], cell.stream) if cell else clean[name]
-                        )
+                made = _corrupted(models, path, cells, int(digest(f"{seed}/{clip_id}"), 16))
             except DecodeError as error:
                 made = {(name, cell): error for name in models for cell in cells}
             for key, sample in made.items():
@@ -116,6 +109,22 @@ def _measure(
         }
         rows.append(labels | {key: scores[key] for key in ("auc", "clip_ap", "map", "n_failed")})
     return rows
+
+
+def _corrupted(
+    models: dict[str, Run], path: str, cells: list[Corruption | None], seed: int
+) -> dict[tuple, Sample]:
+    first = Subject(next(iter(models.values())), path)
+    subjects = {
+        name: first if run is first.run else Subject(run, path, first.clip) for name, run in models.items()
+    }
+    clean = {name: subject.sample(first.clip) for name, subject in subjects.items()}
+    made = {}
+    for cell in cells:
+        spoiled = cell.apply(first.clip, seed, first.run.device) if cell else first.clip
+        for name, subject in subjects.items():
+            made[name, cell] = subject.sample(spoiled, clean[name], cell.stream) if cell else clean[name]
+    return made
 
 
 def _panels(table: pl.DataFrame, runs: list[str]) -> Figure:

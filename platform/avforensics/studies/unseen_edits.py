@@ -12,14 +12,14 @@ from avforensics import metrics, predictions
 from avforensics.datasets.manifest import conform
 from avforensics.engine.lab import Lab
 from avforensics.errors import InputError
-from avforensics.media.clip import Clip, View
+from avforensics.media.clip import Clip
 from avforensics.media.decode import read_clip
 from avforensics.media.edits import AUDIO_METHODS, VIDEO_METHODS, EditMix, apply_edits, draw_edits
 from avforensics.media.encode import write_clip
 from avforensics.methods.fused import Fused
 from avforensics.run import Run
 from avforensics.studies import results
-from avforensics.studies.probing import saved_run
+from avforensics.studies.probing import Subject, saved_run
 from avforensics.training.loop import Worker
 from avforensics.training.trial import HELD_OUT
 
@@ -112,13 +112,15 @@ def _score_edits(
 
         def score(number: int, category: str, clip: Clip, segments: list) -> dict:
             write_clip(file := f"{scratch}/clip.mp4", clip)  # real and forged go through the same encoder
-            found = run.score([("", run.sample(file))]).row(0, named=True)
+            found = run.score([("", subject.sample(read_clip(file)))]).row(0, named=True)
             labels = {"id": f"{number}/{category}", "category": category, "segments": segments}
             return labels | {"score": found["score"], "proposals": found["segments"][:N_SEGMENTS]}
 
         for number, path, donor_path in clips.iter_rows():
-            clip = read_clip(path)
-            donor = read_clip(donor_path, View(*clip.frames.shape[1:3])) if donor_path else None
+            subject = Subject(run, path)
+            clip, mouth = subject.clip, subject.mouth()
+            donor = Subject(run, donor_path).clip if donor_path else None
+            donor = donor if donor and donor.frames.shape[1:] == clip.frames.shape[1:] else None
             rows.append(score(number, "real", clip, []))
             for (kind, mix), draw in zip(
                 mixes.items(),
@@ -126,7 +128,7 @@ def _score_edits(
                 strict=True,
             ):
                 try:
-                    forgery = apply_edits(clip, draw_edits(clip, mix, draw), draw + 1, donor)
+                    forgery = apply_edits(clip, draw_edits(clip, mix, draw), draw + 1, donor, mouth)
                 except InputError:  # too short, or silent; `forged_clips` shows how many remain
                     continue
                 rows.append(score(number, kind, forgery.clip, forgery.segments))
