@@ -84,7 +84,7 @@ def _measure(
     cells: list[Corruption | None],
     worker: Worker,
 ) -> list[dict[str, Any]]:
-    """One corruption at all its levels. A clip is decoded once, and its untouched stream extracted once a run."""
+    """One corruption at all its levels. A clip is decoded once, and its untouched stream extracted once."""
     models = {name: Run(folder, worker.device) for name, folder in runs.items()}
     found = defaultdict(list)
     for block in truth.select("id", "path").iter_slices(BLOCK_CLIPS):

@@ -67,9 +67,7 @@ class UnseenEdits:
         )
         page = results.open_page(lab, "Edits that training never saw")
         page.table(shown)
-        page.text(
-            "Each row is that kind's forged clips against all real ones, with a 95% bootstrap interval over clips."
-        )
+        page.text("A row is that kind's forged clips against all real ones, with a 95% bootstrap interval.")
         results.publish(lab, page, table, shown)
 
     def _forge_and_score(
