@@ -33,7 +33,7 @@ class Limit(NamedTuple):
 LIMITS = {
     "motion": (Limit(0.4, "the face moves less"), Limit(0.25, "the face moves more")),
     "sharpness": (Limit(0.35, "the picture is softer"), Limit(0.35, "the picture is grainier")),
-    "stutter": (Limit(1.0, "the motion is more even"), Limit(2.0, "frames repeat or jump more")),
+    "stutter": (Limit(1.0, "the motion is more even"), Limit(1.2, "frames repeat or jump more")),
     "dynamics": (Limit(0.25, "there is more background sound"), Limit(1.0, "the pauses are quieter")),
     "treble": (Limit(0.4, "the sound is duller"), Limit(0.4, "the sound is brighter")),
     "decay": (Limit(0.12, "there is more echo or noise"), Limit(0.6, "sounds end more abruptly")),
