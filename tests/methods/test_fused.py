@@ -10,6 +10,7 @@ from avforensics.methods.base import N_DRAWS
 from avforensics.methods.fused import pictures, sounds
 from avforensics.methods.fused.draws import Draws
 from avforensics.methods.fused.edits import Edits
+from avforensics.methods.fused.voices import retime
 
 N_CLIPS = 24
 
@@ -74,3 +75,15 @@ def test_a_silent_clip_gets_no_audio_label(clean):
 def test_an_unknown_recipe_is_named():
     with pytest.raises(InputError, match="no recipe named 'blurr'"):
         Edits(without=("blurr",))
+
+
+def test_retiming_keeps_the_streams_together_and_a_forged_clip_whole():
+    frames = torch.arange(60.0).view(1, 60, 1, 1).repeat(N_CLIPS, 1, 1, 1)
+    audio = (torch.arange(60 * 640) / 640).view(1, 60, 640).repeat(N_CLIPS, 1, 1)
+    real = torch.arange(N_CLIPS) % 2 == 0
+    lengths = retime(frames, audio, torch.full((N_CLIPS,), 60), real, 1.0, Draws(numbers()))
+    kept = torch.arange(60) < lengths[:, None]
+    assert lengths.min() < 45
+    assert (frames[..., 0, 0] + 0.5 - audio.mean(2))[kept].abs().max() <= 0.51
+    assert not audio[~kept].any()
+    assert (frames[torch.arange(N_CLIPS), lengths - 1, 0, 0][~real] >= 57).all()

@@ -19,5 +19,6 @@ method:
     max_frames: 18
     without: []
   degraded: 0.35
+  retimed: 0.4
   sync_weight: 0.5
   levels: 4

@@ -10,4 +10,4 @@ sync_anomaly:
   sync: {epochs: 120, batch_size: 16, lr: 4e-3, weight_decay: 0.1, crop_frames: 48}
   forecast: {width: 64, heads: 4, epochs: 6}
 supervised: {epochs: 16, batch_size: 16, lr: 2e-3}
-fused: {width: 64, epochs: 24, batch_size: 16, lr: 2.5e-3}
+fused: {width: 64, epochs: 20, batch_size: 16, lr: 2.5e-3}

@@ -4,6 +4,7 @@ Real clips are edited on the fly, which gives exact labels of many kinds, and te
 Forged clips teach their own traces, through their best window and then through the model's own pseudo labels.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -18,6 +19,7 @@ from avforensics.methods.fused import pictures, sounds
 from avforensics.methods.fused.draws import Draws
 from avforensics.methods.fused.edits import Edits, is_speech
 from avforensics.methods.fused.network import MAX_DELAY, Network, level_of
+from avforensics.methods.fused.voices import retime
 from avforensics.methods.gem_tfl.classifier import Pooling
 from avforensics.methods.pyramid import Points, Pyramid
 from avforensics.timeline import SAMPLES_PER_FRAME
@@ -36,6 +38,7 @@ class Fused(Stage):
     schedule: Schedule
     edits: Edits
     degraded: float = 0.35  # share of the clips whose pictures, and whose sound, are spoiled in training
+    retimed: float = 0.4  # share of the clips that are played at another speed
     sync_weight: float = 0.5
     levels: int = 4
 
@@ -73,12 +76,16 @@ class FusedModel(Model):
 
     @torch.no_grad()
     def augment(self, batch: Batch) -> tuple[Batch, Tensor]:
-        """The batch edited and spoiled, and `[B, T, 2]`, where its pictures and its sound were edited."""
+        """The batch retimed, edited and spoiled, and `[B, T, 2]`: where pictures and sound were edited."""
         assert batch.labels is not None and batch.draws is not None
         settings, draws = self.settings, Draws(batch.draws[:, 3:])  # the first three are the stem's
         with torch.autocast(batch.lengths.device.type, enabled=False):
             frames, audio = batch.streams["visual"][..., 0].float(), batch.streams["audio"].float()
-            edited = settings.edits.apply(frames, audio, batch.lengths, batch.labels == 0, draws)
+            real = batch.labels == 0
+            batch = replace(
+                batch, lengths=retime(frames, audio, batch.lengths, real, settings.retimed, draws)
+            )
+            edited = settings.edits.apply(frames, audio, batch.lengths, real, draws)
             frames = pictures.spoil(frames, settings.degraded, draws).clamp_(0, 255).round_()
             audio = sounds.spoil(
                 audio.flatten(1), level_of(audio, batch.mask), settings.degraded, draws
@@ -87,8 +94,9 @@ class FusedModel(Model):
 
     def loss(self, batch: Batch, progress: float) -> Tensor:
         assert batch.labels is not None
-        mask, forged = batch.mask, batch.labels
+        forged = batch.labels
         batch, edited = self.augment(batch)
+        mask = batch.mask
         found, points = self(batch)
         logits, either = found["logits"], found["logits"].logsumexp(2)
 
@@ -118,5 +126,8 @@ class FusedModel(Model):
         found, points = self(batch)
         window = BEST_WINDOW.pick(found["logits"].logsumexp(2), batch.lengths)
         video, audio = masked_mean(found["logits"], window)[:, 0].sigmoid().unbind(1)
+        # With the edits, nearly every training clip is forged. This takes the odds back to even.
+        share = min(self.settings.edits.share, 0.99)
+        points = points._replace(clip_logits=points.clip_logits - math.log((1 + share) / (1 - share)))
         detections = points.detections(batch.lengths, batch.n_frames)
         return replace(detections, extras={"video_forged": video, "audio_forged": audio})

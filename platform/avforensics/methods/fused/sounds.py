@@ -42,6 +42,14 @@ def _wander(n_steps: int, n_knots: int, draws: Draws) -> Tensor:
     return F.interpolate(draws.normal(1, n_knots), n_steps, mode="linear", align_corners=True)[:, 0]
 
 
+def play_at(audio: Tensor, rate: Tensor) -> Tensor:
+    """At `[N, 1]` times the speed, in as many samples."""
+    n = audio.shape[1]
+    places = (torch.arange(n, device=audio.device, dtype=torch.float64) * rate).clamp(max=n - 2)
+    before = places.long()
+    return audio.gather(1, before).lerp(audio.gather(1, before + 1), (places - before).float())
+
+
 def rephase(audio: Tensor, draws: Draws) -> Tensor:
     """The magnitudes with phases estimated anew, from partly or wholly random ones."""
     spectra = _stft(audio)
@@ -79,11 +87,7 @@ def revoice(audio: Tensor, draws: Draws) -> Tensor:
 
 def repitch(audio: Tensor, draws: Draws) -> Tensor:
     """Played faster or slower: another pitch, and the formants of another throat."""
-    rate = (draws.uniform(0.08, 0.35, 2) * torch.where(draws.chance(0.5, 2), 1, -1)).exp()
-    n = audio.shape[1]
-    places = (torch.arange(n, device=audio.device) * rate).clamp(max=n - 2)
-    before = places.long()
-    return audio.gather(1, before).lerp(audio.gather(1, before + 1), places - before)
+    return play_at(audio, (draws.uniform(0.08, 0.35, 2) * torch.where(draws.chance(0.5, 2), 1, -1)).exp())
 
 
 def smear(audio: Tensor, draws: Draws) -> Tensor:
