@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from contextlib import ExitStack, nullcontext
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -60,8 +61,10 @@ def trained(make_lab, tmp_path_factory):
     def work(rank, n_workers):
         if n_workers > 1:
             torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-        # fp32, since bf16 would round each share's sums its own way; and parts small enough to share.
-        with patch("torch.cpu.get_capabilities", dict), patch("avforensics.training.stages.PART_CLIPS", 5):
+        fp32 = patch("torch.cpu.get_capabilities", dict)  # bf16 would round each share's sums its own way
+        # Adam makes whole steps of a gradient that is only rounding noise, as before a batch normalisation.
+        damped = patch("torch.optim.AdamW", partial(torch.optim.AdamW, eps=1e-3))
+        with fp32, damped, patch("avforensics.training.stages.PART_CLIPS", 5):
             for name, (trial, data) in jobs[n_workers].items():
                 try:
                     with without_noise() if name == "sync_anomaly" else nullcontext():
@@ -86,9 +89,11 @@ def trained(make_lab, tmp_path_factory):
 def test_two_workers_match_one(trained, method):
     one, two, data = trained[1][method]
     for i, stage in enumerate(stage for stage in one.settings.method.stages() if stage.training()):
-        curves = (pl.DataFrame(trial.curve(stage.name)).drop("clips_per_s") for trial in (one, two))
-        # The loss and the LAD prior. Later stages learn from thresholded labels, which rounding can flip.
-        np.testing.assert_allclose(*curves, rtol=3e-2 if i else 1e-3, err_msg=stage.name)
+        ours, theirs = (pl.DataFrame(trial.curve(stage.name)).drop("clips_per_s") for trial in (one, two))
+        if not i:  # the loss and the LAD prior, before and after one step
+            np.testing.assert_allclose(ours[:2], theirs[:2], rtol=2e-4)
+        # Later, rounding can flip a best frame or a thresholded label.
+        np.testing.assert_allclose(ours, theirs, rtol=3e-2, err_msg=stage.name)
     held_out = data.manifest.filter(pl.col("split") != "train")["id"].sort()
     assert two.predictions()["id"].equals(held_out) and two.frame_scores(held_out)["id"].sort().equals(
         held_out

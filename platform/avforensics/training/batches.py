@@ -20,7 +20,8 @@ HELD_BYTES = 1 << 30  # by default, a training set up to this size is read once 
 BUCKET_BATCHES = 32  # this many batches' clips are sorted by length together
 PASS_FRAMES, PASS_BYTES = {"cpu": 2400, "cuda": 65536}, 256 << 20  # of one batch without gradient
 BATCHES_AHEAD = {"cuda": 3}  # a CPU has no idle time to hide the work in
-In, Out = TypeVar("In"), TypeVar("Out")
+In = TypeVar("In")
+Out = TypeVar("Out")
 
 
 def collate(samples: Sequence[Sample], pin: bool = False, n_frames: int = 0) -> Batch:

@@ -152,9 +152,12 @@ def _restore(uri: str, model: Model, optimizer: torch.optim.Optimizer) -> int:
     state = weights.load(uri)
     model.load_state_dict({k.removeprefix("model/"): v for k, v in state.items() if k.startswith("model/")})
     slots: dict[int, Any] = {}
+    parameters = optimizer.param_groups[0]["params"]
     for key, tensor in state.items():
         if key.startswith("optimizer/"):
             _, index, slot = key.split("/")
+            if slot != "step":  # the fused step needs a moment laid out in memory as its parameter is
+                tensor = torch.empty_like(parameters[int(index)]).copy_(tensor)
             slots.setdefault(int(index), {})[slot] = tensor
     optimizer.load_state_dict({**optimizer.state_dict(), "state": slots})
     return int(state["step"])
