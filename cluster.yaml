@@ -1,5 +1,5 @@
 # An autoscaling Ray cluster on AWS: `ray up cluster.yaml`, from the repository root. See docs/cluster.md.
-# Replace YOUR_BUCKET and YOUR_INSTANCE_PROFILE, and check the region and the limits.
+# Replace YOUR_BUCKET, YOUR_IMAGE and YOUR_INSTANCE_PROFILE, and check the region and the limits.
 cluster_name: avforensics
 auth_mode: token
 max_workers: 18
@@ -20,6 +20,7 @@ available_node_types:
     resources: {CPU: 0} # runs the driver and Ray itself, and no task
     node_config: &node
       InstanceType: r6i.2xlarge
+      ImageId: YOUR_IMAGE # Ubuntu 22.04 or later, with an NVIDIA driver
       IamInstanceProfile: {Name: YOUR_INSTANCE_PROFILE}
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}]
   decode:
@@ -31,6 +32,7 @@ available_node_types:
       InstanceType: c6a.8xlarge
       InstanceMarketOptions: {MarketType: spot}
   gpu_spot:
+    priority: 1
     min_workers: 0
     max_workers: 8
     resources: {CPU: 16, GPU: 1}

@@ -164,8 +164,9 @@ def test_tasks_share_an_actor_and_each_failure_is_one_line(open_lab, capfd):
     assert list(found) == ["a", "c"] and found["a"] == found["c"]
     assert lab.failures == {"b": "a bad file", "d": "ZeroDivisionError: division by zero"}
     assert "Traceback" not in capfd.readouterr().err
-    with pytest.raises(InputError, match=r"^a bad file$"):
+    with pytest.raises(InputError) as raised:
         list(data.map_tasks(refuse, [0], "Refusing"))
+    assert str(raised.value) == "a bad file"
 
 
 def test_a_plan_that_cannot_fit_is_refused(open_lab):
@@ -223,6 +224,7 @@ def test_a_bad_space_is_refused_before_any_training(open_lab, space, refusal):
 def test_an_extractor_with_a_network_runs_in_actors(open_lab, lab):
     @dataclass(frozen=True)
     class Heavy(Pixels):
+        __qualname__ = "Heavy"  # as in a worker, where it is part of the store's name
         heavy = True
 
     settings = open_lab().settings

@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import ray
 from ray._private import auto_init_hook, ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from avforensics.errors import InputError
 

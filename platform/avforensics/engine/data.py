@@ -28,6 +28,7 @@ REMOTE_THREADS = 16  # in an object store, each shuffled clip costs a few round 
 def dataset(table: pl.DataFrame, block_rows: int, name: str, ordered: bool = False) -> ray.data.Dataset:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
+    context.raise_original_map_exception = True  # Ray's own wrapper loses its cause on the way to the driver
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     oldest = pl.CompatLevel.oldest()
     # from_arrow would start a one-CPU task a block, which never runs while the trainers hold every CPU.
@@ -39,6 +40,16 @@ def dataset(table: pl.DataFrame, block_rows: int, name: str, ordered: bool = Fal
     return blocks
 
 
+def mapped(blocks: ray.data.Dataset, work: Any, **options: Any) -> ray.data.Dataset:
+    """`work` takes and gives one whole block, as an Arrow table."""
+    return blocks.map_batches(work, batch_size=None, batch_format="pyarrow", **options)
+
+
+def _tables(blocks: ray.data.Dataset) -> Iterator[pa.Table]:
+    with plain_errors():
+        yield from blocks.iter_batches(batch_size=None, batch_format="pyarrow")
+
+
 def block_rows_for(n_rows: int) -> int:
     """Several blocks a CPU, so that all finish together, but few enough to make each task worth starting."""
     return min(max(n_rows // (8 * max(Capacity.of_cluster().cpus, 1)), 4), MAX_BLOCK_ROWS)
@@ -47,8 +58,8 @@ def block_rows_for(n_rows: int) -> int:
 def results(blocks: ray.data.Dataset, title: str, n_rows: int) -> Iterator[pl.DataFrame]:
     """The output of a data set that gives one row a clip, with progress."""
     n_done = 0
-    with progress(title, n_rows) as update, plain_errors():
-        for block in blocks.iter_batches(batch_size=None, batch_format="pyarrow"):
+    with progress(title, n_rows) as update:
+        for block in _tables(blocks):
             n_done += len(block)
             update(n_done, f"({n_done:,} of {n_rows:,})")
             yield pl.DataFrame(block)
@@ -63,9 +74,7 @@ def map_tasks(function: Callable[[Any], Any], jobs: Iterable[Any], title: str) -
             {"item": [pickle.dumps(function(pickle.loads(job))) for job in block["item"].to_pylist()]}
         )
 
-    blocks = dataset(table, block_rows_for(len(table)), title).map_batches(
-        work, batch_size=None, batch_format="pyarrow"
-    )
+    blocks = mapped(dataset(table, block_rows_for(len(table)), title), work)
     for block in results(blocks, title, len(table)):
         yield from map(pickle.loads, block["item"])
 
@@ -91,21 +100,19 @@ def stream(clips: Clips, name: str = "clips", readers: int = 0) -> Iterator[Samp
 
     read_clips.__name__ = name  # the dashboard's name for its tasks
     n_tasks = max(readers, 1)
-    blocks = dataset(clips.table, max(int(BLOCK_BYTES // clip_bytes), 1), name, ordered=True).map_batches(
+    blocks = mapped(
+        dataset(clips.table, max(int(BLOCK_BYTES // clip_bytes), 1), name, ordered=True),
         read_clips,
-        batch_size=None,
-        batch_format="pyarrow",
         num_cpus=min(readers, 1),
         compute=ray.data.TaskPoolStrategy(size=n_tasks),
     )
     # Readers outrun most models, and would fill the object store.
     limits = ray.data.ExecutionResources.for_limits(object_store_memory=4 * n_tasks * BLOCK_BYTES)
     blocks.context.execution_options.resource_limits = limits
-    with plain_errors():
-        for block in blocks.iter_batches(batch_size=None, batch_format="pyarrow"):
-            for row, start_frame in enumerate(block["start_frame"].to_pylist()):
-                streams = {
-                    key: np.frombuffer(block[key][row].as_buffer(), like.dtype).reshape(-1, *like.shape[1:])
-                    for key, like in first.streams.items()
-                }
-                yield Sample(streams, start_frame)
+    for block in _tables(blocks):
+        for row, start_frame in enumerate(block["start_frame"].to_pylist()):
+            streams = {
+                key: np.frombuffer(block[key][row].as_buffer(), like.dtype).reshape(-1, *like.shape[1:])
+                for key, like in first.streams.items()
+            }
+            yield Sample(streams, start_frame)

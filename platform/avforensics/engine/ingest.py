@@ -69,23 +69,20 @@ def _check_space(catalog: Catalog, jobs: pl.DataFrame) -> None:
 def _extract(settings: Settings, catalog: Catalog, jobs: pl.DataFrame, shared: list[str]) -> dict[str, str]:
     heavy = any(catalog.extractors[name].heavy and jobs[name].count() for name in catalog.stored())
     blocks = data.dataset(jobs, ENCODER_BATCH_CLIPS if heavy else data.block_rows_for(len(jobs)), "prepare")
-    options = {"batch_size": None, "batch_format": "pyarrow"}
     if heavy:
         share = Capacity.of_cluster().share(settings.options.cluster, -(-len(jobs) // ENCODER_BATCH_CLIPS))
         if share.gpus:
-            blocks = blocks.map_batches(
-                decode_clips, fn_args=[catalog], num_cpus=min(share.readers, 1), **options
-            )
-        blocks = blocks.map_batches(
+            blocks = data.mapped(blocks, decode_clips, fn_args=[catalog], num_cpus=min(share.readers, 1))
+        blocks = data.mapped(
+            blocks,
             ExtractFeatures,
             fn_constructor_args=[catalog, shared],
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=share.at_once),
             num_cpus=share.cpus,
             num_gpus=share.gpus,
-            **options,
         )
     else:
-        blocks = blocks.map_batches(extract_features, fn_args=[catalog, shared], **options)
+        blocks = data.mapped(blocks, extract_features, fn_args=[catalog, shared])
     statuses = (block.drop_nulls() for block in data.results(blocks, "Preparing", len(jobs)))
     return {clip_id: error for block in statuses for clip_id, error in block.iter_rows()}
 

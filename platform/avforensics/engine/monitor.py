@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from functools import cache
 
-from ray._raylet import setproctitle
+from ray._raylet import setproctitle  # type: ignore[attr-defined]
 from ray.util.metrics import Gauge
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary

@@ -26,11 +26,10 @@ def predict(folder: str, videos: pl.DataFrame, address: str | None, faces: str |
         require_shared(None, [storage.join(folder, run.DESCRIPTION), *first_present(videos["path"])])
         block_rows = data.block_rows_for(len(videos))
         share = Capacity.of_cluster().share(Cluster(), -(-len(videos) // block_rows), small=True)
-        blocks = data.dataset(videos, block_rows, "predict").map_batches(
+        blocks = data.mapped(
+            data.dataset(videos, block_rows, "predict"),
             PredictVideos,
             fn_constructor_args=[folder, faces],
-            batch_size=None,
-            batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=share.at_once),
             num_cpus=share.cpus,
             num_gpus=share.gpus,

@@ -89,7 +89,8 @@ class Search:
         return [first] + [first | {d.key: value} for d in self.space for value in d.landmarks[1:]]
 
     def experiment(self, score: Callable[[Point, int, Worker], float], seed: int) -> Experiment:
-        budgets, goal = self.budgets, {"metric": "score", "mode": "max"}
+        budgets = self.budgets
+        goal: dict[str, Any] = {"metric": "score", "mode": "max"}
 
         def work(point: Point, worker: Worker) -> Iterator[Report]:
             for budget in budgets:
