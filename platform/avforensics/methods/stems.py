@@ -137,8 +137,9 @@ class Stem(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], width: int) -> None:
         super().__init__()
-        self.body: Any = {1: VectorStem, 2: MelStem, 3: PixelStem}[len(shape)](shape)
-        self.out = nn.Sequential(nn.Linear(self.body.n_out, width), nn.BatchNorm1d(width), nn.ReLU())
+        body: Any = {1: VectorStem, 2: MelStem, 3: PixelStem}[len(shape)](shape)
+        self.body = body
+        self.out = nn.Sequential(nn.Linear(body.n_out, width), nn.BatchNorm1d(width), nn.ReLU())
 
     def forward(self, stream: Tensor, mask: Tensor, draws: Tensor | None = None) -> Tensor:
         """`[B, T, ...]` to `[B, T, width]`. Draws 0 to 2 shift and mirror the pixels."""
