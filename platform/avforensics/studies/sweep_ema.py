@@ -66,8 +66,8 @@ class SweepEma:
         firsts = table.unique("delta", keep="first", maintain_order=True).select("delta", "trial")
         page.figure(
             _priors({delta: trials[name] for delta, name in firsts.iter_rows()}),
-            "One line an attribute, first seed. A collapse, which the paper blames at large δ, shows as one line "
-            "going to 1. The prior moves by about δ x steps, so a small δ does little in a short training.",
+            "One line an attribute, first seed. A collapse, which the paper blames at large δ, shows as "
+            "one line going to 1. The prior moves by about δ x steps, so a small δ does little here.",
         )
         add_timelines(page, lab.data(), {"prediction": chosen}, pseudo_labels_of=chosen)
         results.publish(lab, page, table, shown, findings)

@@ -20,7 +20,7 @@ MAX_FILL = 0.98  # of what is feasible; Algorithm 1 slows down without bound tow
 @dataclass(frozen=True)
 class Tcr:
     enabled: bool = True
-    solver: Literal["ips", "kl_project"] = "kl_project"
+    solver: Literal["ips", "kl_project"] = "ips"
     attended: float = 0.5  # share of a clip's highest attention from which a frame takes part
 
 
