@@ -75,7 +75,7 @@ def least_cosine(ours: list[Streams], theirs: list[Streams], name: str) -> float
 
 
 def compare(paths: Sequence[str], n_workers: int, device: torch.device) -> None:
-    extractors = extractors_of(compose(["profile=paper"]))
+    extractors = extractors_of(compose(["method=gem_tfl", "profile=paper"]))
     read = partial(read_clip, view=view_for(extractors))
     loader = DataLoader(paths, batch_size=None, collate_fn=read, num_workers=n_workers)
     sides: dict[str, Encode] = {

@@ -304,7 +304,11 @@ def test_a_cached_model_loads_without_a_request(zoo, empty_hub, tmp_path):
 
 @pytest.mark.parametrize(
     "overrides",
-    [["profile=paper"], ["visual=timm", "audio=huggingface"], ["visual=huggingface", "audio=paper"]],
+    [
+        ["method=gem_tfl", "profile=paper"],
+        ["visual=timm", "audio=huggingface"],
+        ["visual=huggingface", "audio=paper"],
+    ],
 )
 def test_the_configs_build(overrides):
     extractors = extractors_of(compose(overrides))
