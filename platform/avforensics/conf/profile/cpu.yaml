@@ -9,5 +9,5 @@ sync_anomaly:
   curriculum: {first_share: 0.1, windows: [48, 48], keep_other_videos: true}
   sync: {epochs: 120, batch_size: 16, lr: 4e-3, weight_decay: 0.1, crop_frames: 48}
   forecast: {width: 64, heads: 4, epochs: 6}
-supervised: {epochs: 16, batch_size: 16, lr: 2e-3}
+supervised: {epochs: 28, batch_size: 16, lr: 2e-3}
 fused: {width: 64, epochs: 20, batch_size: 16, lr: 2.5e-3}
