@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from rich.console import Console
 from rich.table import Table
 
 from avforensics import storage
+from avforensics.console import console
 from avforensics.errors import DecodeError
 from avforensics.media.clip import View
 from avforensics.media.container import open_source
@@ -86,8 +86,8 @@ def write(findings: dict[str, Any], folder: str) -> str:
 
 def render(findings: dict[str, Any], folder: str | None = None) -> None:
     """Print the findings, with a few examples of each. With a folder, also `write` them."""
-    console = Console(markup=False, emoji=False, highlight=False)
-    console.print(f"Audited {findings['n_clips']:,} clips")
+    out = console(stderr=False)
+    out.print(f"Audited {findings['n_clips']:,} clips")
     lengths = "{id}: {declared_s:.2f} s declared, {found_s:.2f} s found"
     for key, title, example in (
         ("unreadable", "Unreadable files", "{id}: {error}"),
@@ -97,16 +97,16 @@ def render(findings: dict[str, Any], folder: str | None = None) -> None:
         ("shared_identities", "Identities in several splits", "{identity}: {splits}"),
         ("split_from_original", "Clips split from their original", "{id}: {split}, not {original_split}"),
     ):
-        console.print(f"{title}: {len(findings[key]):,}")
+        out.print(f"{title}: {len(findings[key]):,}")
         for row in findings[key][:N_EXAMPLES]:
-            console.print("  " + printable(example.format(**row)), soft_wrap=True)
+            out.print("  " + printable(example.format(**row)), soft_wrap=True)
     if findings["n_without_identity"]:
-        console.print(
+        out.print(
             f"{findings['n_without_identity']:,} clips name no identity, so a leak there cannot be seen"
         )
-    console.print(_shortcut_table(findings["shortcuts"]))
+    out.print(_shortcut_table(findings["shortcuts"]))
     if folder is not None:
-        console.print(f"Everything is in {write(findings, folder)}", soft_wrap=True)
+        out.print(f"Everything is in {write(findings, folder)}", soft_wrap=True)
 
 
 def _measure(path: str) -> dict[str, Any]:

@@ -6,10 +6,10 @@ import sys
 from typing import Any
 
 import polars as pl
-from rich.console import Console
 from rich.table import Table
 
 from avforensics import metrics, predictions, tables
+from avforensics.console import console
 from avforensics.datasets import metadata, names, splits
 from avforensics.datasets.manifest import SPLIT_NAMES, SPLITS
 from avforensics.errors import InputError
@@ -49,19 +49,19 @@ def run(args: argparse.Namespace) -> None:
 
 def show(result: dict[str, Any]) -> None:
     """Print what `metrics.evaluate` returned, in percent."""
-    console = Console(markup=False, emoji=False, highlight=False)
+    out = console(stderr=False)
     where = f" of {' + '.join(result['splits'])}" if result.get("splits") else ""
-    console.print(
+    out.print(
         f"Protocol {result['protocol']}, {result['n_clips']:,} clips{where}: "
         f"{result['n_failed']:,} unreadable, {result['n_missing']:,} not predicted"
     )
-    console.print(_overall(result))
+    out.print(_overall(result))
     groups = {"Modality": result.get("by_modality", {})}
     if list(result.get("by_category", {})) not in (list(groups["Modality"]), ["fake"]):
         groups["Category"] = result.get("by_category", {}) | result.get("averages", {})
     for heading, rows in groups.items():
         if rows:
-            console.print(_breakdown(heading, rows))
+            out.print(_breakdown(heading, rows))
 
 
 def _overall(result: dict[str, Any]) -> Table:
