@@ -11,6 +11,7 @@ from avforensics.datasets.manifest import conform
 from avforensics.media import encode
 from avforensics.media.clip import Clip, View
 from avforensics.media.decode import read_clip
+from avforensics.report.audit import render
 
 
 def write_clip(path, seed=0, n_frames=20, leading_s=0.0, trailing_s=0.0):
@@ -64,7 +65,7 @@ def test_silence_at_an_edge_of_the_fakes_is_reported(tmp_path, capsys, edge):
     ]
     findings = run(path=paths, label=labels)
     assert flagged(findings) == [f"{edge}_silence"]
-    audit.render(findings, str(tmp_path))
+    render(findings, str(tmp_path))
     assert "SHORTCUT: higher in fakes" in capsys.readouterr().out
     assert json.loads((tmp_path / "audit.json").read_text()) == findings
 
@@ -106,12 +107,12 @@ def test_unreadable_files_wrong_lengths_and_leaks_are_listed(tmp_path, capsys):
         "b",
         "b",
     ]
-    audit.render(findings)
+    render(findings)
     assert "[/red]: empty file" in capsys.readouterr().out
 
 
 def test_a_set_with_nothing_readable_still_gets_its_findings(tmp_path, capsys):
-    audit.render(run(path=[str(tmp_path / "gone.mp4")], label=[1]))
+    render(run(path=[str(tmp_path / "gone.mp4")], label=[1]))
     assert "no such file" in capsys.readouterr().out
 
 

@@ -1,22 +1,18 @@
 """Faults of a data set that would make its figures mean less than they seem to."""
 
-import json
 import math
 from typing import Any
 
 import numpy as np
 import polars as pl
-from rich.table import Table
 
 from avforensics import storage
-from avforensics.console import console
 from avforensics.errors import DecodeError
 from avforensics.media.clip import View
 from avforensics.media.container import open_source
 from avforensics.media.decode import iter_chunks, probe
 from avforensics.media.silence import edge_silence
 from avforensics.metrics import auc
-from avforensics.tables import printable
 from avforensics.timeline import FPS, SAMPLE_RATE, SAMPLES_PER_FRAME, to_seconds
 
 MEASUREMENTS = pl.Schema(
@@ -48,7 +44,6 @@ EDGE_SAMPLES = 2 * SAMPLES_PER_FRAME
 MIN_SHORTCUT_AUC = 0.65
 MIN_STANDARD_ERRORS = 3
 LENGTH_TOLERANCE_S = 0.15  # AAC's priming and padding add up to 0.128 s at 16 kHz
-N_EXAMPLES = 5
 
 
 def inspect(path: str) -> dict[str, Any]:
@@ -75,38 +70,6 @@ def summarise(manifest: pl.DataFrame, measurements: pl.DataFrame) -> dict[str, A
         "split_from_original": _split_from_original(manifest),
         "shortcuts": {cue: _shortcut(read.drop_nulls("label"), columns) for cue, columns in CUES.items()},
     }
-
-
-def write(findings: dict[str, Any], folder: str) -> str:
-    """Save the findings in full as `audit.json`, and give its path."""
-    uri = storage.join(str(folder), "audit.json")
-    storage.write_bytes(uri, (json.dumps(findings, indent=1, allow_nan=False) + "\n").encode())
-    return uri
-
-
-def render(findings: dict[str, Any], folder: str | None = None) -> None:
-    """Print the findings, with a few examples of each. With a folder, also `write` them."""
-    out = console(stderr=False)
-    out.print(f"Audited {findings['n_clips']:,} clips")
-    lengths = "{id}: {declared_s:.2f} s declared, {found_s:.2f} s found"
-    for key, title, example in (
-        ("unreadable", "Unreadable files", "{id}: {error}"),
-        ("wrong_video_length", "Video of another length than declared", lengths),
-        ("wrong_audio_length", "Audio of another length than declared", lengths),
-        ("segments_past_the_end", "Segments past the end", "{id}: to {end_s:.2f} s of {duration_s:.2f} s"),
-        ("shared_identities", "Identities in several splits", "{identity}: {splits}"),
-        ("split_from_original", "Clips split from their original", "{id}: {split}, not {original_split}"),
-    ):
-        out.print(f"{title}: {len(findings[key]):,}")
-        for row in findings[key][:N_EXAMPLES]:
-            out.print("  " + printable(example.format(**row)), soft_wrap=True)
-    if findings["n_without_identity"]:
-        out.print(
-            f"{findings['n_without_identity']:,} clips name no identity, so a leak there cannot be seen"
-        )
-    out.print(_shortcut_table(findings["shortcuts"]))
-    if folder is not None:
-        out.print(f"Everything is in {write(findings, folder)}", soft_wrap=True)
 
 
 def _measure(path: str) -> dict[str, Any]:
@@ -221,20 +184,3 @@ def _held_out_auc(clips: pl.DataFrame, column: str) -> float | None:
         scored = scored.join(rates, column, "left")
         areas.append(auc(scored["label"], scored["rate"].fill_null(other["label"].mean() or 0)))
     return None if areas[0] is None or areas[1] is None else (areas[0] + areas[1]) / 2
-
-
-def _shortcut_table(shortcuts: dict[str, Any]) -> Table:
-    modalities = list(next(iter(shortcuts.values()))["by_modality"])
-    table = Table("Cue", "All fakes", *modalities, "Finding", title="AUC of each cue alone (50 is chance)")
-    for cue, found in shortcuts.items():
-        parts = [found, *found["by_modality"].values()]
-        if found["flagged"]:
-            telling = max(parts, key=lambda part: part["auc"] or 0)
-            verdict = f"SHORTCUT: {telling['fakes_are']} in fakes"
-        elif found["auc"] is None:
-            verdict = "needs real and fake clips"
-        else:
-            verdict = "too few clips to tell" if found["flag_from"] > 1 else "none"
-        areas = ("n/a" if part["auc"] is None else f"{100 * part['auc']:.1f}" for part in parts)
-        table.add_row(cue.replace("_", " "), *areas, verdict, style="bold red" if found["flagged"] else None)
-    return table

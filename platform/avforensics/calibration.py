@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from pydantic import ConfigDict, TypeAdapter
 
-from avforensics import storage
+from avforensics import formats, storage
 from avforensics.errors import DecodeError, InputError
 from avforensics.features.extract import Extractors, view_for
 from avforensics.features.imported import Imported
@@ -55,10 +55,7 @@ def load(folder: str) -> Calibration:
     uri = storage.join(folder, FILE)
     if not storage.exists(uri):
         raise UncalibratedError(f"the run has no {FILE}; repeat its train command to add one")
-    try:
-        content = json.loads(storage.read_bytes(uri))
-        if content["format"] > FORMAT:
-            raise InputError(f"{uri} has format {content['format']}; upgrade avforensics to read it")
+    with formats.opened(uri, FORMAT) as content:
         if "unavailable" in content:
             raise UncalibratedError(str(content["unavailable"]))
         found = TypeAdapter(Calibration).validate_python(content)
@@ -66,8 +63,6 @@ def load(folder: str) -> Calibration:
             raise ValueError("wrong traits or window")
         if found.ceiling <= max(found.null):
             raise ValueError("real clips above the ceiling")
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{uri} is damaged: {str(error).splitlines()[0]}") from error
     return found
 
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from avforensics import __version__
-from avforensics.errors import InputError
+from avforensics.errors import InputError, printable
 
 OVERRIDES = "settings as key=value, such as data=lavdf data.root=DIR profile=cpu output=DIR"
 
@@ -117,8 +117,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except BrokenPipeError:
         sys.exit(128 + signal.SIGPIPE)
     except (InputError, OSError) as error:
-        line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(error))
-        print(f"avforensics: {line}", file=sys.stderr)
+        print(f"avforensics: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         print("avforensics: interrupted; the same command goes on from here", file=sys.stderr, flush=True)

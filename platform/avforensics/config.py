@@ -16,7 +16,7 @@ from hydra.utils import get_object
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from avforensics.errors import InputError
+from avforensics.errors import InputError, first_line
 
 Config = dict[str, Any]  # plain data with every interpolation resolved
 GROUPS = ("data", "method", "profile", "visual", "audio", "study")
@@ -58,7 +58,7 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
         chosen = [f"{group}={value}" for group, value in pairs if group in (*GROUPS, "hydra.searchpath")]
         known = list(_keys(OmegaConf.to_container(hydra_compose("config", chosen))))
         return f"no setting named {match[1]!r}{nearest(match[1], known)}"
-    return (str(error).strip() or str(error.__cause__)).splitlines()[0]
+    return first_line(error if str(error).strip() else error.__cause__ or error)
 
 
 def choices(group: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""What a long command shows while it works. All of it goes to standard error."""
+"""What a command shows while it works. It goes to standard error, and results to standard output."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from avforensics.errors import printable
 
 LOG_EVERY_S = 20.0
 Update = Callable[[float, str], None]  # how much is done, and a note
@@ -16,8 +18,12 @@ def console(stderr: bool = True) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
-def say(text: str) -> None:
-    console().print(text, soft_wrap=True)
+def say(line: str, stderr: bool = True) -> None:
+    console(stderr).print(printable(line), soft_wrap=True)
+
+
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
 
 
 def size(n_bytes: float) -> str:

@@ -91,12 +91,12 @@ def read(path: str) -> pl.DataFrame:
             return conform(_read_scores(path))
     with tables.reading(path):
         table = _read_segments(path)
-    if storage.exists(scores_uri := storage.join(tables.folder_of(path), SCORES_FILE)):
+    if storage.exists(scores_uri := storage.join(storage.folder_of(path), SCORES_FILE)):
         with tables.reading(scores_uri):
             scores = _read_scores(scores_uri)
             _refuse(table, ~table["id"].is_in(scores["id"].implode()), f"is in {path} but has no score here")
         table = table.drop("score").join(scores, "id", "right", maintain_order="right")
-    if storage.exists(failures_uri := storage.join(tables.folder_of(path), FAILURES_FILE)):
+    if storage.exists(failures_uri := storage.join(storage.folder_of(path), FAILURES_FILE)):
         with tables.reading(failures_uri):
             causes = tables.parse_json(storage.read_bytes(failures_uri))
             if not (isinstance(causes, dict) and all(isinstance(cause, str) for cause in causes.values())):

@@ -1,6 +1,5 @@
 """A run: a trained method in a folder of its own, and all that predicting needs. No Ray."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -11,34 +10,14 @@ import torch
 from avforensics import detections, storage
 from avforensics.config import Config, build
 from avforensics.devices import default_device
-from avforensics.errors import DecodeError, InputError
+from avforensics.errors import DecodeError
 from avforensics.features.extract import Sample, decode, extract
 from avforensics.methods.base import Batch, Detections
 from avforensics.methods.frames import along
+from avforensics.run_folder import describe, weights_file
 from avforensics.settings import extractors_of
 from avforensics.training.batches import ahead, collate, grouped
 from avforensics.training.stages import emit, for_inference, load_model
-
-FORMAT = 1
-DESCRIPTION = "run.json"  # written last: a folder without it is not a run
-
-
-def weights_file(folder: str, stage_name: str) -> str:
-    return storage.join(folder, "weights", f"{stage_name}.safetensors")
-
-
-def describe(folder: str) -> dict:
-    uri = storage.join(folder, DESCRIPTION)
-    if not storage.exists(uri):
-        raise InputError(f"{folder} is not a run: it has no {DESCRIPTION}")
-    try:
-        description = json.loads(storage.read_bytes(uri))
-        version = int(description["format"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{uri} is damaged: {error!r}") from error
-    if version > FORMAT:
-        raise InputError(f"{folder} has run format {version}; upgrade avforensics to read it")
-    return description
 
 
 class Run:

@@ -29,6 +29,12 @@ def join(uri: str, *parts: str) -> str:
     return "/".join([base.rstrip("/"), *parts]) + mark + query
 
 
+def folder_of(uri: str) -> str:
+    """The folder that holds an absolute path or URI."""
+    location, mark, query = (uri, "", "") if is_local(uri) else uri.partition("?")
+    return f"{location.rpartition('/')[0] or '/'}{mark}{query}"
+
+
 @cache
 def _arrow_filesystem(bucket_uri: str) -> pafs.FileSystem:
     return pafs.FileSystem.from_uri(bucket_uri)[0]

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from avforensics import storage
-from avforensics.errors import InputError
+from avforensics.errors import InputError, first_line
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 20
@@ -27,14 +27,8 @@ def reading(source: str) -> Iterator[None]:
     except UnicodeDecodeError as error:
         raise InputError(f"{source}: not UTF-8 text (byte {error.start}); save it as UTF-8") from error
     except (InputError, OSError, pl.exceptions.PolarsError) as error:
-        cause = str(error).partition("\n")[0]
+        cause = first_line(error)
         raise InputError(cause if cause.startswith(source) else f"{source}: {cause}") from error
-
-
-def folder_of(uri: str) -> str:
-    """The folder that holds an absolute path or URI."""
-    location, mark, query = (uri, "", "") if storage.is_local(uri) else uri.partition("?")
-    return f"{location.rpartition('/')[0] or '/'}{mark}{query}"
 
 
 def read_text(uri: str) -> str:
@@ -117,11 +111,6 @@ def blank_to_null(column: pl.Series) -> pl.Series:
     """Read the usual spellings of "no value" as null."""
     text = column.cast(pl.String)
     return text.set(text.str.to_lowercase().is_in(NULLS), None)
-
-
-def printable(text: str) -> str:
-    """A user's text with its control characters spelled out, so that no terminal obeys them."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def parse_json(data: bytes, first_line: int = 1, **options: Any) -> Any:

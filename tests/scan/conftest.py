@@ -21,7 +21,8 @@ from avforensics.media.decode import apply_view
 from avforensics.media.encode import write_clip
 from avforensics.media.synthetic import talking_head
 from avforensics.methods.base import Detections, Model, Stage
-from avforensics.run import Run, weights_file
+from avforensics.run import Run
+from avforensics.run_folder import weights_file
 from avforensics.timeline import SAMPLE_RATE
 from avforensics.training import weights
 

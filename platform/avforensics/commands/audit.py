@@ -7,6 +7,7 @@ import polars as pl
 from avforensics import audit
 from avforensics.engine import data, ingest
 from avforensics.engine.cluster import connect
+from avforensics.report.audit import render
 from avforensics.settings import Settings
 
 
@@ -16,7 +17,7 @@ def run(args: argparse.Namespace) -> None:
         manifest = ingest.load_manifest(settings)
         rows = data.map_tasks(_inspect, manifest.select("id", "path").iter_rows(), "Auditing")
         measurements = pl.DataFrame(rows, {"id": pl.String, **audit.MEASUREMENTS})
-    audit.render(audit.summarise(manifest, measurements), settings.options.output)
+    render(audit.summarise(manifest, measurements), settings.options.output)
 
 
 def _inspect(clip: tuple[str, str]) -> dict:

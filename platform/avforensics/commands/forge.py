@@ -9,7 +9,6 @@ from avforensics import storage
 from avforensics.console import say
 from avforensics.forge import ForgeSettings, forge
 from avforensics.media.edits import EditMix
-from avforensics.tables import printable
 
 RAY_FROM_CLIPS = 40  # fewer are done before Ray has started
 
@@ -32,5 +31,5 @@ def run(args: argparse.Namespace) -> None:
     settings = ForgeSettings(EditMix(**given), seed=args.seed)
     outcome = forge(args.real_dir, args.out_dir, settings, spread, args.faces == "track")
     for name, cause in list(outcome.failures.items())[:5]:
-        say(printable(f"  {name}: {cause}"))
+        say(f"  {name}: {cause}")
     say(f"Wrote {len(outcome.records):,} clips to {args.out_dir}; left out {len(outcome.failures):,} inputs")

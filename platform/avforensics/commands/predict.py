@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     if extras := [name for name in table.columns if name not in detections.SCHEMA]:
         write_table(table.select("id", "score", *extras).sort("id"), storage.join(output, "details.csv"))
     for clip_id, error in failed.head(5).iter_rows():
-        say(tables.printable(f"  {clip_id}: {error}"))
+        say(f"  {clip_id}: {error}")
     say(f"Wrote predictions for {len(table):,} videos, {len(failed):,} of them unreadable, to {output}")
 
 

@@ -4,11 +4,10 @@ import argparse
 from pathlib import PurePath
 
 from avforensics import storage
-from avforensics.console import console, progress, say
+from avforensics.console import progress, say
 from avforensics.report.scan import GENERATED, REPORT
 from avforensics.scanning.result import clock
 from avforensics.scanning.scanner import scan
-from avforensics.tables import printable
 
 MAX_LINES = 10
 
@@ -31,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     if len(lines) > MAX_LINES:
         lines[MAX_LINES:] = [f"and {len(lines) - MAX_LINES:,} more"]
     for line in [result.summary(), *(f"  {line}" for line in lines)]:
-        console(stderr=False).print(printable(line), soft_wrap=True)
+        say(line, stderr=False)
     if result.model.generated_data:
         say(GENERATED)
-    say(printable(f"Report: {storage.join(output, REPORT)}"))
+    say(f"Report: {storage.join(output, REPORT)}")

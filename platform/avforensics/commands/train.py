@@ -2,9 +2,9 @@
 
 import argparse
 
-from avforensics.commands.evaluate import show
 from avforensics.console import say
 from avforensics.engine.lab import Lab
+from avforensics.report.metrics import show
 from avforensics.settings import Settings
 
 

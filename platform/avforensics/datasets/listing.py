@@ -23,7 +23,7 @@ class Listing:
             uri = find_file(uri, "manifest.csv", "manifest.parquet")
         records = tables.read(uri, COLUMNS, [SEGMENTS])
         with tables.reading(uri):
-            return from_records(records, str(self.videos or tables.folder_of(uri)))
+            return from_records(records, str(self.videos or storage.folder_of(uri)))
 
 
 def from_records(records: pl.DataFrame, folder: str) -> pl.DataFrame:

@@ -15,7 +15,7 @@ def read(uri: str) -> pl.DataFrame:
     """The manifest that this one file describes, for its names and labels. Splits are only those it gives."""
     uri = storage.absolute(uri)
     records = tables.read(uri, COLUMNS, SEGMENTS)
-    columns, folder = set(records.columns), tables.folder_of(uri)
+    columns, folder = set(records.columns), storage.folder_of(uri)
     with tables.reading(uri):
         if columns & {lavdf.SEGMENTS, "n_fakes"}:
             return lavdf.from_records(records, folder)

@@ -13,7 +13,7 @@ import ray
 from ray._private import auto_init_hook, ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from avforensics.errors import InputError
+from avforensics.errors import InputError, first_line
 
 QUIET = {
     "RAY_TRAIN_V2_ENABLED": "1",
@@ -74,7 +74,7 @@ def _join(address: str) -> None:
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise InputError(f"cannot join the Ray cluster at {address}: {str(error).splitlines()[0]}") from error
+        raise InputError(f"cannot join the Ray cluster at {address}: {first_line(error)}") from error
 
 
 @contextmanager

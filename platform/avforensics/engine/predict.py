@@ -4,7 +4,7 @@ import polars as pl
 import pyarrow as pa
 import ray.data
 
-from avforensics import run, storage
+from avforensics import run, run_folder, storage
 from avforensics.engine import data
 from avforensics.engine.cluster import connect
 from avforensics.engine.resources import Capacity, assigned_device
@@ -23,7 +23,7 @@ class PredictVideos:
 
 def predict(folder: str, videos: pl.DataFrame, address: str | None, faces: str | None = None) -> pl.DataFrame:
     with connect(address):
-        require_shared(None, [storage.join(folder, run.DESCRIPTION), *first_present(videos["path"])])
+        require_shared(None, [storage.join(folder, run_folder.DESCRIPTION), *first_present(videos["path"])])
         block_rows = data.block_rows_for(len(videos))
         share = Capacity.of_cluster().share(Cluster(), -(-len(videos) // block_rows), small=True)
         blocks = data.mapped(

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from avforensics.errors import InputError
+from avforensics.errors import InputError, first_line
 
 CONFIG, PROCESSOR = "config.json", "preprocessor_config.json"
 WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -33,7 +33,7 @@ def loading(name: str, library: str) -> Iterator[None]:
             importlib.import_module(library)
         except ImportError as error:
             raise InputError(
-                f"{name} needs {library} ({_first_line(error)}): pip install 'avforensics[pretrained]'"
+                f"{name} needs {library} ({first_line(error)}): pip install 'avforensics[pretrained]'"
             ) from error
         _hide_bars(library, undo)
         try:
@@ -41,7 +41,7 @@ def loading(name: str, library: str) -> Iterator[None]:
         except InputError:
             raise
         except Exception as error:  # the libraries share no error type
-            raise InputError(f"cannot load {name} with {library}: {_first_line(error)}") from error
+            raise InputError(f"cannot load {name} with {library}: {first_line(error)}") from error
 
 
 def _hide_bars(library: str, undo: ExitStack) -> None:
@@ -58,10 +58,6 @@ def _hide_bars(library: str, undo: ExitStack) -> None:
         if bars.is_progress_bar_enabled() and constants.HF_HUB_DISABLE_PROGRESS_BARS is None:
             undo.callback(bars.enable_progress_bar)
             bars.disable_progress_bar()
-
-
-def _first_line(error: BaseException) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
 def locate(model: str, version: str, root: str | None, needed: tuple[str, ...]) -> Path:
@@ -106,7 +102,7 @@ def _download(model: str, version: str) -> Path:
         ) from error
     except OSError as error:
         raise InputError(
-            f"{model} is not cached and cannot be downloaded ({_first_line(error.__cause__ or error)});"
+            f"{model} is not cached and cannot be downloaded ({first_line(error.__cause__ or error)});"
             " give a folder as root="
         ) from error
 

@@ -15,7 +15,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from avforensics import storage
+from avforensics import formats, storage
 from avforensics.errors import InputError
 
 FORMAT = 1
@@ -97,10 +97,7 @@ class Store:
         if b"avforensics" not in (metadata.metadata or {}):
             raise pa.ArrowInvalid("not a part of a feature store")
         footer = json.loads(metadata.metadata[b"avforensics"])
-        if footer["format"] > FORMAT:
-            raise InputError(
-                f"{self.uri} has store format {footer['format']}; upgrade avforensics to read it"
-            )
+        formats.require_known(self.uri, footer["format"], FORMAT)
         return footer
 
     @staticmethod

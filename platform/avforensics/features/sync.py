@@ -17,7 +17,7 @@ from avforensics.features.extract import Sample, as_stored
 from avforensics.media.clip import View
 from avforensics.methods.sync_anomaly import SyncAnomaly
 from avforensics.methods.sync_anomaly.sync import Sync, SyncModel
-from avforensics.run import describe, weights_file
+from avforensics.run_folder import describe, weights_file
 from avforensics.training.batches import collate
 from avforensics.training.stages import load_model
 

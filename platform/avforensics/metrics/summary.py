@@ -10,7 +10,8 @@ from avforensics import predictions as prediction_files
 from avforensics.datasets.fakeavceleb import AVERAGES
 from avforensics.errors import InputError
 from avforensics.metrics.detection import Ranking
-from avforensics.metrics.localization import PROTOCOLS, Matching, Ragged
+from avforensics.metrics.localization import PROTOCOLS, Matching
+from avforensics.ragged import Ragged
 
 MAX_BOOTSTRAP = 10_000
 

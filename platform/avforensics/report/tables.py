@@ -8,7 +8,7 @@ from rich.table import Table
 
 from avforensics import storage
 from avforensics.console import console
-from avforensics.tables import printable
+from avforensics.errors import printable
 
 
 def write_table(table: pl.DataFrame, uri: str) -> None:

@@ -16,7 +16,8 @@ from avforensics.media.framing import boxes_for, cropped_chunks, excerpts
 from avforensics.media.tracks import follow
 from avforensics.report import scan as report
 from avforensics.report.scan_preview import previewing
-from avforensics.run import Run, weights_file
+from avforensics.run import Run
+from avforensics.run_folder import weights_file
 from avforensics.scanning import alarms, judge
 from avforensics.scanning.plan import Gap, plan
 from avforensics.scanning.result import ModelIdentity, Scan

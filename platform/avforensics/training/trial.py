@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from avforensics import calibration, detections, metrics, predictions, run, storage
+from avforensics import calibration, detections, metrics, predictions, run_folder, storage
 from avforensics.errors import InputError
 from avforensics.features.clips import Clips
 from avforensics.features.store import Entry, Store
@@ -167,9 +167,9 @@ class Trial:
 
     def check_output(self, folder: str) -> None:
         """Refuse to put this run where another one, or anything else of the user's, would be overwritten."""
-        ours = storage.join(folder, run.DESCRIPTION)
+        ours = storage.join(folder, run_folder.DESCRIPTION)
         if storage.exists(ours):
-            if run.describe(folder)["identity"] != self.identity:
+            if run_folder.describe(folder)["identity"] != self.identity:
                 raise InputError(f"{folder} holds another run; choose another output or delete that folder")
         elif storage.exists(folder) and not storage.is_dir(folder):
             raise InputError(f"{folder} is a file, not a folder")
@@ -180,12 +180,14 @@ class Trial:
 
     def save(self, data: Prepared, folder: str) -> None:
         """Copy out of the cache all that a run holds."""
-        storage.remove(storage.join(folder, run.DESCRIPTION))
+        storage.remove(storage.join(folder, run_folder.DESCRIPTION))
         shapes = {}
         for node in self.nodes:
             name = node.stage.name
             shapes[name] = json.loads(storage.read_bytes(node.file(stages.SHAPES)))
-            storage.write_bytes(run.weights_file(folder, name), storage.read_bytes(node.file(stages.WEIGHTS)))
+            storage.write_bytes(
+                run_folder.weights_file(folder, name), storage.read_bytes(node.file(stages.WEIGHTS))
+            )
             if curve := read_curve(node.folder):
                 write_table(pl.DataFrame(curve), storage.join(folder, "curves", f"{name}.csv"))
         write_table(data.manifest.select("id", "split"), storage.join(folder, "split.csv"))
@@ -201,11 +203,13 @@ class Trial:
         framed = self.frame_scores(dev.sample(min(len(dev), MAX_CALIBRATION_CLIPS), seed=0))
         calibration.save(folder, self.settings.extractors, data.manifest, table.join(framed, "id"))
         description = {
-            "format": run.FORMAT,
+            "format": run_folder.FORMAT,
             "identity": self.identity,
             "generated_data": self.settings.is_generated,
             "versions": {name: version(name) for name in LIBRARIES},
             "config": self.settings.config,
             "shapes": shapes,
         }
-        storage.write_bytes(storage.join(folder, run.DESCRIPTION), json.dumps(description, indent=1).encode())
+        storage.write_bytes(
+            storage.join(folder, run_folder.DESCRIPTION), json.dumps(description, indent=1).encode()
+        )
