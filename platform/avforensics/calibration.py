@@ -13,6 +13,7 @@ from avforensics.errors import DecodeError, InputError
 from avforensics.features.extract import Extractors, view_for
 from avforensics.features.imported import Imported
 from avforensics.media.clip import View
+from avforensics.media.decode import open_video
 from avforensics.media.faces import STANDARD, Face, detector
 from avforensics.media.framing import excerpts, framed_chunks, glance
 from avforensics.scanning import alarms, familiarity
@@ -88,7 +89,7 @@ def fit(extractors: Extractors, manifest: pl.DataFrame, predictions: pl.DataFram
     null = [_evidence(row, window) for row in _spread(strangers if new_speakers else real, MAX_NULL_CLIPS)]
 
     forged = [_evidence(row, window) for row in _spread(dev.filter(label=1), MAX_NULL_CLIPS)]
-    most = max(forged) if len(forged) >= MIN_CLIPS else float(familiarity.log_odds(1))
+    most = max(forged) if len(forged) >= MIN_CLIPS else float(alarms.log_odds(1))
     ceiling = max(most, max(null) + MIN_HEADROOM)
 
     view, paths = view_for(extractors), [row["path"] for row in _spread(known, MAX_REFERENCE_CLIPS)]
@@ -131,7 +132,8 @@ def _framing(paths: list[str], view: View) -> Face:
     faces = []
     for path in islice(paths, MAX_FRAMING_CLIPS):
         try:
-            face, height, width = glance(path, detector(view.face_model))
+            with open_video(path) as video:
+                face, height, width = glance(video, detector(view.face_model)), video.height, video.width
         except DecodeError:
             continue
         if face and height != width:

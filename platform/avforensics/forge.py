@@ -16,12 +16,12 @@ from avforensics.datasets import splits
 from avforensics.datasets.folder import list_videos
 from avforensics.datasets.manifest import SPLITS
 from avforensics.errors import DecodeError, InputError
-from avforensics.media.clip import Clip, View
+from avforensics.media.clip import Box, Clip, View
 from avforensics.media.decode import read_clip
 from avforensics.media.edits import Edit, EditMix, apply_edits, draw_edits
 from avforensics.media.encode import write_clip
-from avforensics.media.framing import placed, read_face
-from avforensics.media.mouths import MOUTH, Box
+from avforensics.media.framing import placed_box, read_face
+from avforensics.media.mouths import MOUTH
 from avforensics.timeline import to_seconds
 
 METADATA = "metadata.min.json"
@@ -127,11 +127,7 @@ def _write_twins(out_dir: str, settings: ForgeSettings, job: tuple[Original, lis
     try:
         real = original.load()
         edits = draw_edits(real, settings.edits, seed)
-        mouth = (
-            placed(original.path, View(1, 1, settings.mouth, faces="find")).box
-            if original.path
-            else settings.mouth
-        )
+        mouth = placed_box(original.path, settings.mouth) if original.path else settings.mouth
         forgery = apply_edits(real, edits, seed + 1, _donor(original, real), mouth)
     except InputError as error:
         return Outcome([], {original.name: str(error)})

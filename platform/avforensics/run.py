@@ -1,5 +1,6 @@
 """A run: a trained method in a folder of its own, and all that predicting needs. No Ray."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -16,13 +17,17 @@ from avforensics.methods.base import Batch, Detections
 from avforensics.methods.frames import along
 from avforensics.run_folder import describe, weights_file
 from avforensics.settings import extractors_of
-from avforensics.training.batches import ahead, collate, grouped
+from avforensics.threads import ahead
+from avforensics.training.batches import collate, grouped
 from avforensics.training.stages import emit, for_inference, load_model
 
 
 class Run:
     def __init__(
-        self, folder: str, device: torch.device | str | None = None, faces: str | None = None
+        self,
+        folder: str | os.PathLike[str],
+        device: torch.device | str | None = None,
+        faces: str | None = None,
     ) -> None:
         self.folder = storage.absolute(folder)
         self.device = default_device() if device is None else torch.device(device)
@@ -37,6 +42,11 @@ class Run:
             )
             for stage in self.stages
         }
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether an extractor runs a network. That keeps the device busy alone, and is loaded once."""
+        return any(extractor.heavy for extractor in self.extractors.values())
 
     def sample(self, path: str, clip_id: str = "") -> Sample:
         """A video's streams, as training saw such streams. Raises `DecodeError`."""

@@ -12,8 +12,8 @@ from avforensics.forge import forge
 from avforensics.keys import key_of
 from avforensics.media import faces
 from avforensics.media.clip import Clip, View
-from avforensics.media.decode import apply_view, read_clip
-from avforensics.media.framing import excerpts, framed_chunks, joined
+from avforensics.media.decode import apply_view, open_video, read_clip
+from avforensics.media.framing import cropped_chunks, excerpts, framed_chunks, joined
 from avforensics.media.tracks import follow, main_tracks
 from avforensics.run import Run
 from avforensics.settings import extractors_of
@@ -23,7 +23,8 @@ MOUTH = Pixels().view()
 
 
 def tracks_of(path):
-    return follow(path, faces.Detector()).tracks
+    with open_video(path) as video:
+        return follow(video, faces.Detector()).tracks
 
 
 def dotted(clip):
@@ -79,7 +80,11 @@ def test_the_speaker_is_told_from_a_listener(head, wall, film):
 def test_a_conversion_to_30_fps_is_undone(film, phase):
     counter = np.broadcast_to(5 * np.arange(40, dtype=np.uint8)[:, None, None, None], (40, 32, 32, 3))
     path = film(Clip(counter, np.zeros(0), False), rate=30, phase=phase)
-    numbers = np.rint(read_clip(path, View(8, 8, grey=True, drop_repeats=True)).frames.mean((1, 2, 3)) / 5)
+    with open_video(path) as video:
+        footage = follow(video, faces.Detector())
+    with open_video(path) as video:
+        crops = joined(cropped_chunks(video, View(8, 8), footage, np.tile([0.0, 0, 32, 32], (40, 1))))
+    numbers = np.rint(crops.frames.mean((1, 2, 3)) / 5)
     assert len(numbers) == 40 and (np.diff(numbers[5:35]) == 1).all()
 
 

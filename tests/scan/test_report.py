@@ -97,9 +97,9 @@ def test_a_codec_that_browsers_lack_plays_from_beside_the_page(
     assert browser.value("video.duration") == pytest.approx(3, abs=0.1)
 
 
-def test_a_long_videos_preview_has_fewer_pictures(head, film, tmp_path, monkeypatch):
+def test_a_long_videos_preview_has_fewer_pictures(head, film, toy, tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "MAX_EMBEDDED_BYTES", 0)
     monkeypatch.setattr(scan_preview, "TOTAL_PIXELS", 25 * 128 * 128)
-    with scan_preview.previewing(film(head())) as preview:
-        (tmp_path / "preview.mp4").write_bytes(preview.result())
-    made = probe(str(tmp_path / "preview.mp4"))
+    scan(film(head()), toy, tmp_path)
+    made = probe(str(tmp_path / report.PREVIEW))
     assert made.fps == pytest.approx(25 / 3, rel=0.05) and made.duration_s == pytest.approx(3, abs=0.1)

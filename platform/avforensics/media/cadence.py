@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-Shown = tuple[NDArray[np.uint8], int]  # a stored picture, and for how many frames of the common clock
+from avforensics.media.clip import Shown
+
 CYCLE_FRAMES = 5
 REPEAT = 0.6  # a picture that changes by less than this share of the cycle's usual change
 

@@ -6,16 +6,18 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+Shown = tuple[NDArray[np.uint8], int]  # a picture, and for how many frames of the common clock
+
 
 @dataclass(frozen=True)
 class View:
-    """A box of the upright picture, as fractions (left, top, right, bottom), scaled to a size."""
+    """A box of the upright picture, as fractions, scaled to a size."""
 
     height: int
     width: int
-    box: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
+    box: Box = (0.0, 0.0, 1.0, 1.0)
     grey: bool = False
-    drop_repeats: bool = False  # see `cadence`
     # For `framing.framed_chunks`, under which the box may be of a face crop instead of the picture.
     faces: Literal["fixed", "find", "track"] = "fixed"
     face_model: str | None = None

@@ -59,7 +59,7 @@ def probe(path: str) -> Probe:
 
 
 @contextmanager
-def open_source(path: str, trust_index: bool = True) -> Iterator["Source"]:
+def open_source(path: str, trust_index: bool = True, threads: int = 1) -> Iterator["Source"]:
     """Whatever libav or the file system raises inside the block becomes a `DecodeError`."""
     try:
         info = storage.info(path)
@@ -68,7 +68,7 @@ def open_source(path: str, trust_index: bool = True) -> Iterator["Source"]:
         if info.size == 0:
             raise DecodeError("empty file")
         with ExitStack() as stack:
-            yield Source(path, stack, trust_index)
+            yield Source(path, stack, trust_index, threads)
     except (av.FFmpegError, OSError) as error:
         raise DecodeError(f"cannot be read: {error.strerror or error}") from error
 
@@ -76,8 +76,8 @@ def open_source(path: str, trust_index: bool = True) -> Iterator["Source"]:
 class Source:
     """The main video and audio streams of a file, each readable at its own pace from one pass."""
 
-    def __init__(self, path: str, stack: ExitStack, trust_index: bool) -> None:
-        self._path, self._stack = path, stack
+    def __init__(self, path: str, stack: ExitStack, trust_index: bool, threads: int) -> None:
+        self._path, self._stack, self.threads = path, stack, threads
         # libav decodes a few frames to learn about a file. The index of a plain MP4 makes that needless.
         quick = trust_index and path.lower().endswith(".mp4")
         container = self._open(trial_decode=not quick)
@@ -92,7 +92,8 @@ class Source:
         for stream in streams:
             if stream.codec_context is None:
                 raise DecodeError(f"unsupported {stream.type} codec")
-            stream.codec_context.thread_count = 1
+            stream.codec_context.thread_count = threads if stream is self.video else 1
+        self.video.codec_context.thread_type = "AUTO"
         self.video.codec_context.options = {"max_pixels": str(2 * MAX_PIXELS)}  # should the header understate
         self.duration_s = container.duration / av.time_base if container.duration else None
         check_limits(self.duration_s or 0, self.video.codec_context.width * self.video.codec_context.height)

@@ -1,8 +1,9 @@
 """Video files to `Clip`s: both streams by timestamp onto the common clock, in bounded memory."""
 
 import os
-from collections.abc import Iterator
-from itertools import chain, islice, repeat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain, islice, repeat, starmap
 from typing import Any
 
 import av
@@ -11,14 +12,16 @@ from av.stream import Stream
 from numpy.typing import NDArray
 
 from avforensics.errors import DecodeError
-from avforensics.media.cadence import Shown, without_repeats
-from avforensics.media.clip import Clip, View
-from avforensics.media.container import Probe, Source, check_limits, open_source, probe
+from avforensics.media.clip import Clip, Shown, View
+from avforensics.media.container import Source, check_limits, open_source, probe
 from avforensics.media.picture import Orientation, Viewer, apply_view
 from avforensics.timeline import FPS, SAMPLE_RATE, SAMPLES_PER_FRAME, to_frames
 
-__all__ = ["Probe", "apply_view", "iter_chunks", "probe", "read_clip"]
+__all__ = ["Video", "apply_view", "iter_chunks", "open_video", "probe", "read_clip"]
 
+Stored = tuple[av.VideoFrame, int]  # and for how many frames of the common clock, if any, it is on screen
+
+CHUNK_FRAMES = 250
 MAX_CLIP_BYTES = 4 << 30
 MAX_GAP_S = 600
 MAX_REWIND_S = 1.0
@@ -32,7 +35,7 @@ def read_clip(path: str | os.PathLike[str], view: View | None = None) -> Clip:
 
 
 def iter_chunks(
-    path: str | os.PathLike[str], view: View | None = None, chunk_frames: int | None = 250
+    path: str | os.PathLike[str], view: View | None = None, chunk_frames: int | None = CHUNK_FRAMES
 ) -> Iterator[Clip]:
     """Consecutive clips of `chunk_frames` (the last may be shorter), from time zero to the last picture.
 
@@ -40,11 +43,52 @@ def iter_chunks(
     """
     if chunk_frames is not None and chunk_frames < 1:
         raise ValueError("chunk_frames must be positive")
-    with open_source(os.fspath(path)) as source:
-        pictures, sound = _pictures(source, view), _Sound(source)
+    with open_video(os.fspath(path)) as video:
+        yield from video.chunks(video.viewed(view), chunk_frames)
+
+
+@contextmanager
+def open_video(path: str, threads: int = 1) -> Iterator["Video"]:
+    """For those who need more than one fixed view. Several `threads` decode ahead of the reader."""
+    with open_source(path, threads=threads) as source:
+        yield Video(source)
+
+
+class Video:
+    """An open file, to be read once: `frames`, to pictures by any means, to `chunks` with their sound."""
+
+    def __init__(self, source: Source) -> None:
+        first, count = next(frames := _stored(source))
+        self.source = source
+        self.frames: Iterator[Stored] = chain([(first, count)], frames)
+        self.orientation = Orientation.of(first)
+        aspect = source.video.sample_aspect_ratio or source.video.codec_context.sample_aspect_ratio or 1
+        size = first.height, max(round(first.width * aspect), 1)
+        # Of the upright picture, with square pixels.
+        self.height, self.width = size[::-1] if self.orientation.transpose else size
+
+    def viewer(self, view: View | None = None) -> Viewer:
+        view = view or View(self.height, self.width)
+        check_limits(0, view.height * view.width)
+        return Viewer(view, self.orientation)
+
+    def peek(self) -> Iterator[av.VideoFrame]:
+        """The frame at each step of the common clock. All that this passes are held, and read again."""
+        held: list[Stored] = []
+        rest, self.frames = self.frames, chain(held, self.frames)
+        for frame, count in rest:
+            held += [(frame, count)] * (count > 0)
+            yield from repeat(frame, count)
+
+    def viewed(self, view: View | None) -> Iterator[Shown]:
+        viewer = self.viewer(view)
+        return ((viewer(frame), count) for frame, count in self.frames if count)
+
+    def chunks(self, shown: Iterable[Shown], chunk_frames: int | None = CHUNK_FRAMES) -> Iterator[Clip]:
+        pictures, sound = chain.from_iterable(starmap(repeat, shown)), _Sound(self.source)
         for first in pictures:
             most = MAX_CLIP_BYTES // (first.size + 4 * SAMPLES_PER_FRAME)
-            if min(chunk_frames or np.inf, (source.duration_s or 0) * FPS) > most:
+            if min(chunk_frames or np.inf, (self.source.duration_s or 0) * FPS) > most:
                 raise _too_big()
             wanted = min(chunk_frames or np.inf, most + 1)
             # Copying each picture at once lets libav reuse its buffer.
@@ -52,7 +96,7 @@ def iter_chunks(
             frames: NDArray[Any] = np.fromiter(rows, np.dtype((np.uint8, first.shape)))
             if len(frames) > most:
                 raise _too_big()
-            yield Clip(frames, sound.take(len(frames) * SAMPLES_PER_FRAME), source.audio is not None)
+            yield Clip(frames, sound.take(len(frames) * SAMPLES_PER_FRAME), self.source.audio is not None)
 
 
 def _too_big() -> DecodeError:
@@ -73,7 +117,8 @@ def _frames(source: Source, stream: Stream) -> Iterator[Any]:
             continue
         started = started or bool(frames)
         yield from frames
-    yield from decode(None)
+    with suppress(av.FFmpegError):  # threads report a bad last packet only now
+        yield from decode(None)
 
 
 def _timed(source: Source, stream: Stream) -> Iterator[tuple[Any, float, float]]:
@@ -91,35 +136,19 @@ def _timed(source: Source, stream: Stream) -> Iterator[tuple[Any, float, float]]
         yield frame, start_s, end_s
 
 
-def _pictures(source: Source, view: View | None) -> Iterator[NDArray[np.uint8]]:
-    """For each frame of the common clock, the picture on screen at its middle."""
-    undo = view is not None and view.drop_repeats and round(source.video.guessed_rate or 0) == 30
-    shown = _shown(source, view, undo)
-    for pixels, n_frames in without_repeats(shown) if undo else shown:
-        yield from repeat(pixels, n_frames)
-
-
-def _shown(source: Source, view: View | None, unseen_too: bool) -> Iterator[Shown]:
+def _stored(source: Source) -> Iterator[Stored]:
+    """Each frame of the common clock shows the stored frame that is on screen at its middle."""
     timed = _timed(source, source.video)
     first = next(timed, None)
     if first is None:
         raise DecodeError("no video frame could be decoded")
-    shown, _, end_s = first
-    orientation = Orientation.of(shown)
-    if view is None:
-        aspect = source.video.sample_aspect_ratio or source.video.codec_context.sample_aspect_ratio or 1
-        size = (shown.height, max(round(shown.width * aspect), 1))
-        check_limits(0, size[0] * size[1])
-        view = View(size[1], size[0]) if orientation.transpose else View(*size)
-    viewer, n_given = Viewer(view, orientation), 0
+    (shown, _, end_s), n_given = first, 0
     while shown is not None:
         following, until_s, end_s = next(timed, (None, end_s, end_s))
         check_limits(until_s, shown.width * shown.height)
-        n_due = max(int(to_frames(until_s)), following is None)
-        if n_due > n_given or unseen_too:  # as a rule, a frame that is never on screen is not scaled
-            yield viewer(shown), max(n_due - n_given, 0)
-            n_given = max(n_due, n_given)
-        shown = following
+        n_due = max(int(to_frames(until_s)), following is None, n_given)
+        yield shown, n_due - n_given
+        shown, n_given = following, n_due
 
 
 def _pieces(source: Source) -> Iterator[tuple[int, NDArray[np.float32]]]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from avforensics.errors import InputError
 from avforensics.media import mouths, vocoders
-from avforensics.media.clip import Clip
+from avforensics.media.clip import Box, Clip
 from avforensics.media.silence import sounding_span
 from avforensics.timeline import SAMPLES_PER_FRAME, to_frames, to_seconds
 
@@ -98,7 +98,7 @@ def draw_edits(clip: Clip, mix: EditMix, seed: int) -> list[Edit]:
 
 
 def apply_edits(
-    clip: Clip, edits: Sequence[Edit], seed: int, donor: Clip | None = None, mouth: mouths.Box = mouths.MOUTH
+    clip: Clip, edits: Sequence[Edit], seed: int, donor: Clip | None = None, mouth: Box = mouths.MOUTH
 ) -> Forgery:
     """A forged copy of the same length, with material from `donor` or else from elsewhere in the clip.
 

@@ -28,15 +28,24 @@ def write_clip(path: str | os.PathLike[str], clip: Clip, crf: int = 20, preset: 
         video = container.add_stream("libx264", FPS, {"crf": str(crf), "preset": preset})
         _set_up(video.codec_context, clip.frames)
         if clip.has_audio:
-            audio = container.add_stream("aac", SAMPLE_RATE, {"aac_coder": "fast"}, layout="mono")
-            audio.codec_context.bit_rate = AUDIO_BIT_RATE
-            samples = av.AudioFrame.from_ndarray(np.ascontiguousarray(clip.audio)[None], "fltp", "mono")
-            samples.sample_rate, samples.time_base, samples.pts = SAMPLE_RATE, Fraction(1, SAMPLE_RATE), 0
+            audio = add_aac(container, AUDIO_BIT_RATE)
         packets = [p for frame in _yuv(video.codec_context, clip.frames) for p in video.encode(frame)]
         if clip.has_audio:
-            packets += audio.encode(samples) + audio.encode(None)
+            packets += audio.encode(audio_frame(clip.audio)) + audio.encode(None)
         container.mux(sorted(packets, key=lambda packet: (packet.dts or 0) * packet.time_base))
     storage.write_bytes(os.fspath(path), file.getvalue())
+
+
+def add_aac(container: av.container.OutputContainer, bit_rate: int) -> av.AudioStream:
+    stream = container.add_stream("aac", SAMPLE_RATE, {"aac_coder": "fast"}, layout="mono")
+    stream.codec_context.bit_rate = bit_rate
+    return stream
+
+
+def audio_frame(audio: NDArray[np.float32], first_sample: int = 0) -> av.AudioFrame:
+    frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(audio)[None], "fltp", "mono")
+    frame.sample_rate, frame.time_base, frame.pts = SAMPLE_RATE, Fraction(1, SAMPLE_RATE), first_sample
+    return frame
 
 
 def recode(frames: NDArray[np.uint8], codec: str, options: dict[str, str]) -> NDArray[np.uint8]:

@@ -2,31 +2,36 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 
+import av
 import numpy as np
 from numpy.typing import NDArray
 
 from avforensics.errors import DecodeError
-from avforensics.media.clip import Clip, View
-from avforensics.media.decode import iter_chunks
+from avforensics.media.clip import Box, Clip, View
+from avforensics.media.decode import Video, open_video
 from avforensics.media.faces import SMALLEST_PX, STANDARD, Detector, Face, detector, resample
 from avforensics.media.tracks import Footage, follow, main_tracks
 from avforensics.timeline import SAMPLES_PER_FRAME
 
 Boxes = NDArray[np.float64]  # [T, 4]: left, top, right and bottom in pixels of the upright picture
-GLANCE_FRAMES, GLANCE_PX = (0, 6, 12, 18), 96
+GLANCE_FRAMES, GLANCE_STEP, GLANCE_PX = 19, 6, 96
 AWAY = 0.14  # of its size: a face nearer than this to its standard place stays as it is
 CROP_PX = 224
-CHUNK_BYTES = 32 << 20
+CROP_CHUNK_FRAMES = 25
+REGION_MARGIN = 0.15  # of a box's width, for it to move in
 
 
 def framed_chunks(path: str, view: View) -> Iterator[Clip]:
     """`iter_chunks`, with the view's box placed as its `faces` says. Raises `DecodeError`."""
-    if view.faces == "track":
-        footage = follow(path, detector(view.face_model))
-        yield from cropped_chunks(path, view, footage, boxes_for(_one_face(footage), view))
-    else:
-        yield from iter_chunks(path, placed(path, view))
+    with open_video(path) as video:
+        if view.faces != "track":
+            yield from video.chunks(video.viewed(_placed(video, view)))
+            return
+        footage = follow(video, detector(view.face_model))
+    with open_video(path) as video:
+        yield from cropped_chunks(video, view, footage, boxes_for(_one_face(footage), view))
 
 
 def read_face(path: str) -> Clip:
@@ -40,22 +45,42 @@ def boxes_for(faces: NDArray[np.float64], view: View, framing: Face = STANDARD) 
     return np.tile(faces[:, :2] - sides * framing[:2], 2) + sides * view.box
 
 
-def cropped_chunks(path: str, view: View, footage: Footage, boxes: Boxes) -> Iterator[Clip]:
-    """Each frame's own box at the view's size; black where the box is NaN. At least one must not be."""
-    # The decoder cuts out all that is ever wanted, so a small face in a large picture costs little.
-    size = np.array([footage.width, footage.height])
-    low = (np.nanmin(boxes[:, :2], 0) // 2 * 2).clip(0, size - 1)
-    high = np.ceil(np.nanmax(boxes[:, 2:], 0)).clip(low + 1, size)
-    width, height = (high - low).astype(int).tolist()
-    region = View(height, width, (*(low / size), *(high / size)), view.grey, drop_repeats=True)
-    shape = (view.height, view.width, 1 if view.grey else 3)
-    within = iter(_on_pixels(boxes) - np.tile(low, 2))
-    for chunk in iter_chunks(path, region, min(CHUNK_BYTES // (height * width * shape[2]) + 1, 250)):
-        frames = np.zeros((chunk.n_frames, *shape), np.uint8)
-        for frame, pixels, box in zip(frames, chunk.frames, within, strict=False):
-            if not np.isnan(box[0]):
-                frame[:] = resample(pixels, box, view.height, view.width) + 0.5
-        yield replace(chunk, frames=frames)
+def cropped_chunks(video: Video, view: View, footage: Footage, boxes: Boxes) -> Iterator[Clip]:
+    """Each frame's own box at the view's size; black where the box is NaN."""
+    cropper, unused = _Cropper(video, view), iter(_on_pixels(boxes))
+    stored = zip(video.frames, footage.counts, strict=False)
+    crops = ((cropper(frame, box), 1) for (frame, _), count in stored for box in islice(unused, count))
+    return video.chunks(crops, CROP_CHUNK_FRAMES)
+
+
+class _Cropper:
+    """libav converts only a region round the box, so that a face in a large picture costs little."""
+
+    def __init__(self, video: Video, view: View) -> None:
+        self.video, self.view, self.size = video, view, np.array([video.width, video.height])
+        self.low, self.high = self.size, 0 * self.size  # of the region; at first there is none
+
+    def __call__(self, frame: av.VideoFrame, box: Boxes) -> NDArray[np.uint8]:
+        view = self.view
+        if np.isnan(box[0]):
+            return np.zeros((view.height, view.width, 1 if view.grey else 3), np.uint8)
+        low, high = self._round(box, 2)
+        if (
+            (low < self.low).any()
+            or (high > self.high).any()
+            or (self.high - self.low > 2 * (high - low)).any()
+        ):
+            self.low, self.high = self._round(box, 2 + REGION_MARGIN * (box[2] - box[0]))
+            width, height = (self.high - self.low).astype(int).tolist()
+            region = (*(self.low / self.size), *(self.high / self.size))
+            self.viewer = self.video.viewer(View(height, width, region, view.grey))
+        within = box - np.tile(self.low, 2)
+        return (resample(self.viewer(frame), within, view.height, view.width) + 0.5).astype(np.uint8)
+
+    def _round(self, box: Boxes, margin: float) -> tuple[Boxes, Boxes]:
+        """The corners of the pixels round a box. The first is even, as colour planes need."""
+        low = (box[:2] - margin).clip(0, self.size - 1) // 2 * 2
+        return low, np.ceil(box[2:] + margin).clip(low + 1, self.size)
 
 
 def _on_pixels(boxes: Boxes) -> Boxes:
@@ -86,37 +111,44 @@ def excerpts(chunks: Iterable[Clip], spans: Iterable[tuple[int, int]]) -> Iterat
         yield replace(whole, frames=whole.frames[first:last], audio=sound)
 
 
-def glance(path: str, finder: Detector) -> tuple[Face | None, int, int]:
-    """The largest face at a video's start if two looks agree on it, and the picture's height and width.
+def glance(video: Video, finder: Detector) -> Face | None:
+    """The largest face at a video's start, if two looks agree on it.
 
     A face that sits as in a standard crop is recognised at the first look, and given as `STANDARD` exactly.
     """
     faces: list[Face] = []
-    for index, chunk in zip(range(GLANCE_FRAMES[-1] + 1), iter_chunks(path, None, 1), strict=False):
-        if index not in GLANCE_FRAMES:
-            continue
-        height, width = chunk.frames.shape[1:3]
+    height, width, viewer = video.height, video.width, video.viewer()
+    for frame in islice(video.peek(), 0, GLANCE_FRAMES, GLANCE_STEP):
         scale = min(GLANCE_PX / min(height, width), 1)
         size = max(round(height * scale), 1), max(round(width * scale), 1)
-        grey = resample(chunk.frames[0, ..., 1], (0, 0, width, height), *size).astype(np.uint8)
+        grey = resample(viewer(frame)[..., 1], (0, 0, width, height), *size).astype(np.uint8)
         if height == width:
             usual = STANDARD.times(len(grey))
             if (face := finder.near(grey, usual)) and face.resembles(usual):
-                return STANDARD.times(height), height, width
+                return STANDARD.times(height)
         margin = min(size) // 8  # in a tight crop, the face's square passes the picture's edge
         smallest_px = max(len(grey) // 2 * (height == width), SMALLEST_PX)  # a square is taken for a crop
         for x, y, side in finder.search(np.pad(grey, margin, "edge"), smallest_px)[:1]:
             faces.append(Face(x - margin, y - margin, side).times(1 / scale))
             if len(alike := [face for face in faces if face.resembles(faces[-1])]) > 1:
-                return Face(*np.mean(alike, 0).tolist()), height, width
-    return None, height, width
+                return Face(*np.mean(alike, 0).tolist())
+    return None
 
 
 def placed(path: str, view: View) -> View:
     """A `find` view moved onto the face, if that is clearly not where a standard crop has it."""
+    with open_video(path) as video:
+        return _placed(video, view)
+
+
+def placed_box(path: str, box: Box) -> Box:
+    return placed(path, View(1, 1, box, faces="find")).box
+
+
+def _placed(video: Video, view: View) -> View:
     if view.faces != "find":
         return view
-    face, height, width = glance(path, detector(view.face_model))
+    face, height, width = glance(video, detector(view.face_model)), video.height, video.width
     if face is None or (height == width and face.distance(STANDARD.times(height)) < AWAY):
         return view
     corners = boxes_for(np.array([face]), view).reshape(2, 2) / (width, height)

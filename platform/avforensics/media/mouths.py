@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from avforensics.media.clip import View
+from avforensics.media.clip import Box, View
 from avforensics.media.picture import apply_view
 
 Frames = NDArray[np.uint8]
-Box = tuple[float, float, float, float]
 
 MOUTH: Box = (0.3, 0.59, 0.7, 0.89)  # left, top, right, bottom, as fractions of a face crop
 FEATHER = 0.3  # the outer share of the ellipse over which the new mouth fades out

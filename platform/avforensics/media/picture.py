@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import dataclass
+from typing import Any
 
 import av
 import av.filter
@@ -41,16 +42,16 @@ class Viewer:
         self._stored: tuple[object, ...] = ()
 
     def __call__(self, frame: av.VideoFrame) -> NDArray[np.uint8]:
+        plane: Any = self.filtered(frame).planes[0]
+        return np.ndarray(self.shape, np.uint8, plane, 0, (plane.line_size, self.shape[2], 1))
+
+    def filtered(self, frame: av.VideoFrame) -> av.VideoFrame:
         stored = (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range)
         if stored != self._stored:
             self._stored = stored
             self._configure(frame)
         self._source.push(frame)
-        plane = self._sink.pull().planes[0]  # type: ignore[attr-defined]
-        row, column = plane.line_size, self.shape[2]
-        strides = (column, row, 1) if self.orientation.transpose else (row, column, 1)
-        pixels: NDArray[np.uint8] = np.ndarray(self.shape, np.uint8, plane, 0, strides)
-        return pixels[:: -1 if self.orientation.flip_y else 1, :: -1 if self.orientation.flip_x else 1]
+        return self._sink.pull()  # type: ignore[return-value]
 
     def _configure(self, frame: av.VideoFrame) -> None:
         view, turn = self.view, self.orientation
@@ -64,8 +65,10 @@ class Viewer:
             f":pixel_aspect=1/1:colorspace={int(frame.colorspace)}:range={int(frame.color_range)}",
             "setparams": "color_trc=unknown:color_primaries=unknown",  # swscale refuses some values of these
             "crop": f"{w}:{h}:{x}:{y}:exact=1",
-            "scale": f"{width}:{height}:flags=area+accurate_rnd+full_chroma_int:out_range=full",
-            "format": "gray" if view.grey else "rgb24",
+            **self._conversion(f"{width}:{height}"),
+            **({"transpose": "cclock_flip"} if turn.transpose else {}),
+            # vflip alone would leave the rows in memory upside down.
+            **dict.fromkeys(["hflip"] * turn.flip_x + ["vflip"] * turn.flip_y + ["copy"] * turn.flip_y),
             "buffersink": None,
         }
         self._graph = av.filter.Graph()
@@ -73,6 +76,12 @@ class Viewer:
         nodes = [self._graph.add(name, arguments) for name, arguments in filters.items()]
         self._graph.link_nodes(*nodes).configure()
         self._source, self._sink = nodes[0], nodes[-1]
+
+    def _conversion(self, size: str) -> dict[str, str]:
+        return {
+            "scale": f"{size}:flags=area+accurate_rnd+full_chroma_int:out_range=full",
+            "format": "gray" if self.view.grey else "rgb24",
+        }
 
 
 def _extent(edges: tuple[float, ...], flipped: bool, size: int) -> tuple[int, int]:

@@ -1,6 +1,6 @@
 """Following faces through a video: where each one is, frame by frame, from one cut to the next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -8,18 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from avforensics.media.clip import View
-from avforensics.media.decode import iter_chunks
+from avforensics.media.cadence import without_repeats
+from avforensics.media.clip import Clip, Shown, View
+from avforensics.media.decode import Video
 from avforensics.media.faces import SMALLEST_PX, Detector, Face, Grey, resample
+from avforensics.threads import ahead
 
 SEARCH_PIXELS = 640 * 360  # larger pictures are searched at this size
 LOOK_FRAMES, MAX_GAP_FRAMES = 5, 25  # a known face is sought this often, and given up after this long
 SEARCH_FRAMES = {"none known": 15, "some known": 50, "small ones": 250}
 MAX_FACES = 8
+CHUNK_FRAMES = 50
 CUT_LEVELS, CUT_RATIO = 12.0, 3.0  # a picture's change, in grey levels and against the changes before it
 JUMP_LEVELS, JUMP_RATIO = 1.5, 2.0  # the same for a jump cut, which may move nothing but the head
 TALK_FRAMES, TALK_LEVELS, TALK_RATIO = 75, 0.1, 3.0  # a speaker's lead over every other face
 STILL = 0.04  # of its size: the crop does not follow a face that moves less
+UNSEEN = np.zeros((0, 0, 1), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -40,24 +44,34 @@ class Footage:
     n_frames: int
     tracks: list[Track]
     cuts: list[int]  # the first frame of each shot, and the end
+    counts: Sequence[int] = ()  # for how many frames each stored frame is on screen, with `cadence` undone
 
 
-def upright_size(path: str) -> tuple[int, int]:
-    height, width = next(iter_chunks(path, chunk_frames=1)).frames.shape[1:3]
-    return height, width
+def follow(
+    video: Video, detector: Detector, on_chunk: Callable[[Clip], None] = lambda chunk: None
+) -> Footage:
+    """Every face's track. `on_chunk` is shown the video as it passes. Raises `DecodeError`."""
+    scale = min((SEARCH_PIXELS / (video.height * video.width)) ** 0.5, 1)
+    height, width = (max(round(side * scale), 1) for side in (video.height, video.width))
+    viewer = video.viewer(View(height, width, grey=True))
+    is_converted, tracker, counts = round(video.source.video.guessed_rate or 0) == 30, _Tracker(detector), []
 
+    def shown() -> Iterator[Shown]:
+        # As a rule, a frame that is never on screen is not scaled.
+        pictures = ((viewer(frame) if n or is_converted else UNSEEN, n) for frame, n in video.frames)
+        for pixels, count in without_repeats(pictures) if is_converted else pictures:
+            counts.append(count)
+            yield pixels, count
 
-def follow(path: str, detector: Detector, on_frames: Callable[[int], None] = lambda n: None) -> Footage:
-    """Every face's track. `on_frames` hears how many frames are done. Raises `DecodeError`."""
-    height, width = upright_size(path)
-    scale = min((SEARCH_PIXELS / (height * width)) ** 0.5, 1)
-    view = View(max(round(height * scale), 1), max(round(width * scale), 1), grey=True, drop_repeats=True)
-    tracker = _Tracker(detector)
-    for chunk in iter_chunks(path, view, 50):
+    def track(chunk: Clip) -> Clip:
         for frame in chunk.frames:
             tracker.push(frame[..., 0])
-        on_frames(tracker.n_frames)
-    return Footage(height, width, tracker.n_frames, *tracker.finish(scale))
+        return chunk
+
+    # One more thread, where the video has some: a chunk is searched while the next is scaled.
+    for chunk in ahead(track, video.chunks(shown(), CHUNK_FRAMES), int(video.source.threads > 1)):
+        on_chunk(chunk)
+    return Footage(video.height, video.width, tracker.n_frames, *tracker.finish(scale), counts)
 
 
 def main_tracks(tracks: list[Track], n_frames: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:

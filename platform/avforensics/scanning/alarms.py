@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from avforensics.errors import InputError
-from avforensics.scanning.familiarity import log_odds
 
 FALSE_ALARMS = 0.05
 THRESHOLD = 0.5  # of a calibrated score
@@ -32,6 +31,10 @@ class Bar:
         return special.expit((log_odds(confidences) - self.level) / self.scale)
 
 
+def log_odds(scores: ArrayLike) -> NDArray[np.float64]:
+    return special.logit(np.asarray(scores, np.float64).clip(1e-7, 1 - 1e-7))
+
+
 def evidence(confidences: NDArray[np.floating], frame_scores: NDArray[np.floating]) -> float:
     """A window without segments still says how near it came."""
     return float(log_odds((confidences if len(confidences) else frame_scores).max()))
@@ -41,10 +44,14 @@ def clips_needed(false_alarms: float) -> int:
     return math.ceil(1 / false_alarms - 1e-9) - 1
 
 
-def one_window(null: Sequence[float], false_alarms: float) -> float:
-    """The conformal quantile of real clips' evidence: a further such clip passes it at most this often."""
+def check_rate(false_alarms: float) -> None:
     if not 0 < false_alarms < 0.5:
         raise InputError(f"the false-alarm rate must lie between 0 and 0.5, not {false_alarms}")
+
+
+def one_window(null: Sequence[float], false_alarms: float) -> float:
+    """The conformal quantile of real clips' evidence: a further such clip passes it at most this often."""
+    check_rate(false_alarms)
     if len(null) < (needed := clips_needed(false_alarms)):
         raise InputError(
             f"a false-alarm rate of {false_alarms:g} needs {needed} real validation clips; "

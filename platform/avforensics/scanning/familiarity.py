@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy import special
 
 from avforensics.features.log_mel import LogMel
 from avforensics.media.clip import Clip
 from avforensics.methods.sync_anomaly.delays import speaking
+from avforensics.scanning.alarms import log_odds
 
 Traits = dict[str, float]
 Ranges = Mapping[str, Sequence[float]]  # by trait, where nearly all training footage lies
@@ -76,10 +77,6 @@ def _of_sound(mel: NDArray[np.float32]) -> dict[str, np.floating]:
             bands[:-3, 2:] - bands[3:, 2:], 0.99, axis=0
         ).mean(),  # the steepest fall in 30 ms
     }
-
-
-def log_odds(scores: ArrayLike) -> NDArray[np.float64]:
-    return special.logit(np.asarray(scores, np.float64).clip(1e-7, 1 - 1e-7))
 
 
 def unease(frame_scores: NDArray[np.floating]) -> float:

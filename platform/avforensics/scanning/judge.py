@@ -14,7 +14,7 @@ from avforensics.features.extract import extract
 from avforensics.media.clip import Clip
 from avforensics.run import Run
 from avforensics.scanning import alarms, familiarity
-from avforensics.scanning.plan import CAUSES, CONTEXT_FRAMES, NO_FACE, Gap, Window
+from avforensics.scanning.plan import CONTEXT_FRAMES, Gap, Window
 from avforensics.scanning.result import Finding, NotJudged, Segment
 from avforensics.timeline import to_seconds
 from avforensics.training.batches import collate
@@ -85,9 +85,7 @@ def familiar(readings: Sequence[Reading], calibration: Calibration) -> tuple[lis
             ends = (own[0], reading.start), (reading.end, own[1])
             gaps += [Gap(a, b, "no_speech", NO_SPEECH) for a, b in ends if b - a > CONTEXT_FRAMES]
         else:
-            gaps.append(
-                Gap(*own, "unfamiliar", cause) if reading.window.has_face else Gap(*own, *CAUSES[NO_FACE])
-            )
+            gaps.append(reading.window.left_open("unfamiliar", cause))
     return kept, gaps
 
 

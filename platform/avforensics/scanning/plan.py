@@ -32,6 +32,9 @@ class Window(NamedTuple):
     shot: int  # the first frame of the stretch that it is part of
     has_face: bool  # false in a drawn crop in which the detector found none
 
+    def left_open(self, reason: Reason, detail: str) -> Gap:
+        return Gap(*self.own, reason, detail) if self.has_face else Gap(*self.own, *CAUSES[NO_FACE])
+
 
 @dataclass(frozen=True)
 class Plan:

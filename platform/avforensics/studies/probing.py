@@ -3,10 +3,10 @@
 from avforensics import storage
 from avforensics.engine.lab import Lab
 from avforensics.features.extract import Sample, extract, view_for
-from avforensics.media.clip import Clip, View
+from avforensics.media.clip import Box, Clip
 from avforensics.media.decode import apply_view, read_clip
-from avforensics.media.framing import placed, read_face
-from avforensics.media.mouths import MOUTH, Box
+from avforensics.media.framing import placed, placed_box, read_face
+from avforensics.media.mouths import MOUTH
 from avforensics.run import Run
 from avforensics.training.trial import Trial
 
@@ -33,7 +33,7 @@ class Subject:
         self.view = placed(path, view)
 
     def mouth(self) -> Box:
-        return MOUTH if self.is_cropped else placed(self.path, View(1, 1, MOUTH, faces="find")).box
+        return MOUTH if self.is_cropped else placed_box(self.path, MOUTH)
 
     def sample(self, clip: Clip, clean: Sample | None = None, changed: str = "visual") -> Sample:
         """The streams of an altered copy. Given the `clean` clip's, only `changed` is made anew."""

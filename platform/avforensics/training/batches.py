@@ -1,12 +1,9 @@
 """Clips to padded batches, in an order that depends on the seed alone."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,14 +11,14 @@ import torch
 from avforensics.features.clips import Clips
 from avforensics.features.extract import CPU, Sample
 from avforensics.methods.base import N_DRAWS, Batch, Schedule, Shapes
+from avforensics.threads import ahead
 
 Reader = Callable[[Clips], Iterator[Sample]]  # gives the clips in order
 HELD_BYTES = 1 << 30  # by default, a training set up to this size is read once and kept
 BUCKET_BATCHES = 32  # this many batches' clips are sorted by length together
-PASS_FRAMES, PASS_BYTES = {"cpu": 2400, "cuda": 65536}, 256 << 20  # of one batch without gradient
+# Of one batch without gradient. A CPU is over twice as fast while the activations fit its cache.
+PASS_FRAMES, PASS_BYTES = {"cpu": 640, "cuda": 65536}, 256 << 20
 BATCHES_AHEAD = {"cuda": 3}  # a CPU has no idle time to hide the work in
-In = TypeVar("In")
-Out = TypeVar("Out")
 
 
 def collate(samples: Sequence[Sample], pin: bool = False, n_frames: int = 0) -> Batch:
@@ -54,27 +51,12 @@ def collate_on(device: torch.device, samples: Sequence[Sample], n_frames: int = 
     return batch
 
 
-def ahead(function: Callable[[In], Out], items: Iterable[In], n_threads: int) -> Iterator[Out]:
-    """`map`, by threads that work that many items ahead of the consumer. With none, it is `map` itself."""
-    if not n_threads:
-        yield from map(function, items)
-        return
-    with ThreadPoolExecutor(n_threads) as pool:
-        pending: deque[Future[Out]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > n_threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-
-
 def grouped(samples: Iterable[Sample], device: torch.device) -> Iterator[list[Sample]]:
     """Consecutive samples in groups that are small enough, padding included, for one pass."""
     group: list[Sample] = []
     longest = 0
     for sample in samples:
-        limit = min(PASS_FRAMES.get(device.type, 2400), PASS_BYTES // frame_bytes(sample))
+        limit = min(PASS_FRAMES.get(device.type, PASS_FRAMES["cpu"]), PASS_BYTES // frame_bytes(sample))
         if group and max(longest, sample.n_frames) * (len(group) + 1) > limit:
             yield group
             group, longest = [], 0

@@ -20,8 +20,9 @@ from avforensics.features.store import Entry, Store
 from avforensics.keys import digest, key_of
 from avforensics.methods import base
 from avforensics.methods.base import Batch, Method, Model, Shapes, Stage
+from avforensics.threads import ahead
 from avforensics.training import weights
-from avforensics.training.batches import BATCHES_AHEAD, Feed, ahead, collate_on, grouped, shapes_of
+from avforensics.training.batches import BATCHES_AHEAD, Feed, collate_on, grouped, shapes_of
 from avforensics.training.loop import Worker, train
 
 PART_CLIPS, PART_BYTES = 1024, 128 << 20
