@@ -40,7 +40,7 @@ def main() -> None:
 
     usages: dict[str, Usage] = {}
     with tempfile.TemporaryDirectory() as folder:
-        settings = Settings.of(compose([f"cache={folder}/ray", *sys.argv[1:]]))
+        settings = Settings.of(compose([f"cache={folder}/ray", "cluster.address=local", *sys.argv[1:]]))
         with Lab.open(settings) as lab:
             n_cpus = Capacity.of_cluster().cpus
             with measured() as start:

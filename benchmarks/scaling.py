@@ -44,7 +44,13 @@ def main() -> None:
     print("| Step | Clips | Wall, s | CPU, s | Driver, MB | Largest worker, MB |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         demo = Demo(folder, N_ORIGINALS)
-        places = ["data=folder", f"data.root={folder}", f"cache={folder}/cache", f"output={folder}/out"]
+        places = [
+            "cluster.address=local",
+            "data=folder",
+            f"data.root={folder}",
+            f"cache={folder}/cache",
+            f"output={folder}/out",
+        ]
         streamed = ["method=gem_tfl", *ONE_EPOCH, "cluster.held_mb=0", "cluster.cpus=1"]
         with Lab.open(Settings.of(compose([*places, *streamed, *args.overrides]))) as lab:
             for n_clips in (N_ORIGINALS, args.clips, 10 * args.clips):

@@ -22,7 +22,7 @@ from timing import require
 from usage import Usage, measured
 
 from avforensics.config import compose
-from avforensics.engine import data
+from avforensics.engine import feed
 from avforensics.engine.lab import Lab
 from avforensics.engine.resources import Capacity, assigned_device
 from avforensics.settings import Settings
@@ -54,7 +54,7 @@ def independently(trials: list[Trial], prepared: Prepared, folder: str) -> None:
     )
 
     def work(trial: Trial) -> None:
-        trial.complete(prepared, Worker(assigned_device(), partial(data.stream, readers=share.readers)))
+        trial.complete(prepared, Worker(assigned_device(), partial(feed.stream, readers=share.readers)))
 
     works = [ray.put(partial(work, trial)) for trial in trials]  # so that only the worker imports torch
 
@@ -144,7 +144,11 @@ def main() -> None:
     args = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as folder:
         run = {"grid": grid, "pca": pca, "trial": fixed_cost}[args.sweep]
-        run(folder, ["data.n_clips=40", "cluster.cpus=1", *args.overrides], args.cells)
+        run(
+            folder,
+            ["data.n_clips=40", "cluster.cpus=1", "cluster.address=local", *args.overrides],
+            args.cells,
+        )
 
 
 if __name__ == "__main__":

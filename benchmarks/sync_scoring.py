@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from avforensics.config import compose
 from avforensics.devices import default_device
 from avforensics.features.log_mel import N_BANDS, STEPS_PER_FRAME
-from avforensics.methods.base import Batch
+from avforensics.methods.base import STREAMS, Batch
 from avforensics.methods.sync_anomaly.delays import ABSENT, MAX_DELAY, N_DELAYS, band
-from avforensics.methods.sync_anomaly.network import STREAMS, take
+from avforensics.methods.sync_anomaly.network import take
 from avforensics.methods.sync_anomaly.paper import PaperNetwork
 from avforensics.settings import Settings
 

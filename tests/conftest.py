@@ -1,6 +1,9 @@
 """Tiny generated data, tiny models, and a stand-in for the engine that needs no Ray."""
 
+import numpy as np
 import pytest
+
+from avforensics.timeline import to_frames
 
 TINY = [
     "data.n_clips=40",
@@ -74,3 +77,14 @@ def run_folder(make_lab):
     lab.train(trial)
     trial.save(lab.data(), lab.settings.options.output)
     return lab.settings.options.output
+
+
+@pytest.fixture(scope="session")
+def frame_mask():
+    """Which of so many frames lie in any of the segments."""
+
+    def mask(segments, n_frames):
+        starts, ends = to_frames(segments).reshape(-1, 2, 1).swapaxes(0, 1)
+        return ((starts <= np.arange(n_frames)) & (np.arange(n_frames) < ends)).any(0)
+
+    return mask

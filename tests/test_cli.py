@@ -46,14 +46,45 @@ def test_a_mistake_gives_one_line(capsys, words, message):
     assert message in refusal(capsys, *words.split())
 
 
-@pytest.mark.parametrize("words", [["--help"], ["train", "metod=x"]])
-def test_help_and_mistyped_options_load_nothing_heavy(words):
+def imports_of(*words):
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "avforensics", *words], capture_output=True, text=True
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "avforensics.cli" in imported
-    assert not imported & {"torch", "ray", "polars", "numpy"}
+    assert "avforensics.cli" in imported and "Traceback" not in done.stderr
+    return imported
+
+
+@pytest.mark.parametrize("words", ["--help", "train metod=x"])
+def test_help_and_mistyped_options_load_nothing_heavy(words):
+    assert not imports_of(*words.split()) & {"torch", "ray", "polars", "numpy"}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "train seed=one",
+        "prepare data=lavdf data.root=/no/such/folder",
+        "scan none.mp4 --model none",
+        "predict none none.mp4 --output none",
+    ],
+)
+def test_other_mistakes_are_refused_before_torch_is_loaded(words):
+    assert not imports_of(*words.split()) & {"torch", "ray"}
+
+
+def test_small_jobs_need_no_ray(tmp_path):
+    settings = ["data.n_clips=6", f"cache={tmp_path}", f"output={tmp_path}"]
+    assert not imports_of("audit", *settings) & {"torch", "ray"}
+    assert json.loads((tmp_path / "audit.json").read_text())["n_clips"] == 6
+    assert "ray" not in imports_of("prepare", *settings)
+    assert list(tmp_path.glob("features/visual-*/*.parquet"))
+
+
+def test_a_study_leaves_a_users_table_alone(capsys, tmp_path):
+    (tmp_path / "results.csv").write_text("mine")
+    assert "would overwrite" in refusal(capsys, "study", "sweep_ema", f"output={tmp_path}")
+    assert (tmp_path / "results.csv").read_text() == "mine"
 
 
 @pytest.mark.parametrize("profile", choices("profile"))

@@ -15,7 +15,6 @@ from avforensics.media.decode import read_clip
 from avforensics.media.edits import EditMix
 from avforensics.media.encode import write_clip
 from avforensics.media.synthetic import talking_head
-from avforensics.timeline import frame_mask
 
 
 def remote_map(function, jobs):
@@ -63,7 +62,7 @@ def test_forge_writes_a_benchmark(real_dir, tmp_path):
         assert read_clip(tmp_path / fake["file"]).n_frames == fake["video_frames"] == 40
 
 
-def test_labels_are_where_the_files_differ(real_dir, tmp_path):
+def test_labels_are_where_the_files_differ(real_dir, tmp_path, frame_mask):
     settings = ForgeSettings(EditMix(operations=("replace",)), crf=0)
     for fake in (r for r in forge(str(real_dir), str(tmp_path), settings).records if r["n_fakes"]):
         forged, real = (read_clip(tmp_path / fake[key]) for key in ("file", "original"))

@@ -151,10 +151,36 @@ def test_another_run_is_never_overwritten(make_lab, run_folder):
         lab.plan("other", {"seed": 5}).check_output(run_folder)
 
 
+@pytest.mark.parametrize("name", ["split.csv", "test/prediction.json", "weights/phase1.safetensors"])
+def test_a_users_own_files_are_never_overwritten(make_lab, tmp_path, name):
+    trial = make_lab("method=gem_tfl").plan("t")
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).touch()
+    with pytest.raises(InputError, match=f"would overwrite .*{name}"):
+        trial.check_output(str(tmp_path))
+
+
+def test_an_interrupted_save_can_be_repeated(make_lab, tmp_path, monkeypatch):
+    trial = trained(lab := make_lab("method=gem_tfl"))
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr(Trial, "save_model", None)
+        trial.save(lab.data(), str(tmp_path))
+    trial.check_output(str(tmp_path))
+    trial.save(lab.data(), str(tmp_path))
+    assert Run(tmp_path).description["identity"] == trial.identity and not list(tmp_path.glob(".*"))
+
+
+def test_trials_with_other_faces_read_other_features(make_lab):
+    lab = make_lab("subset=6")
+    stores = [lab.data(lab.settings.vary({"faces": faces})).clips.sources for faces in ("auto", "fixed")]
+    assert stores[0]["visual"] != stores[1]["visual"]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda run: run.update(format=99), "upgrade avforensics"),
+        (lambda run: run.pop("shapes"), "is damaged: it lacks 'shapes'"),
         (lambda run: run["config"].update(method={"_target_": "builtins.print"}), "must name a dataclass"),
         (lambda run: run["config"]["method"]["enhancement"].update(width=32), "does not fit its settings"),
     ],

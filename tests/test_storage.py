@@ -1,7 +1,7 @@
 import pytest
 
 from avforensics import storage
-from avforensics.timeline import frame_mask, to_frames
+from avforensics.timeline import to_frames
 
 
 @pytest.fixture(params=["local", "memory"])
@@ -21,4 +21,3 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_nothing(folder):
 def test_seconds_round_to_the_nearest_frame():
     assert to_frames(1.16) == 29
     assert to_frames([i / 25 for i in range(90_000)]).tolist() == list(range(90_000))
-    assert frame_mask([[-1, 0.04], [0.08, 0.08], [0.12, 9]], 5).tolist() == [True, False, False, True, True]

@@ -17,6 +17,7 @@ from avforensics.media.decode import open_video
 from avforensics.media.faces import STANDARD, Face, detector
 from avforensics.media.framing import excerpts, framed_chunks, glance
 from avforensics.scanning import alarms, familiarity
+from avforensics.threads import ahead, sharing_cores, usable_threads
 from avforensics.timeline import to_seconds
 
 FORMAT = 1
@@ -93,7 +94,8 @@ def fit(extractors: Extractors, manifest: pl.DataFrame, predictions: pl.DataFram
     ceiling = max(most, max(null) + MIN_HEADROOM)
 
     view, paths = view_for(extractors), [row["path"] for row in _spread(known, MAX_REFERENCE_CLIPS)]
-    measured = [traits for path in paths if (traits := _traits(path, view, window))]
+    with sharing_cores(n_threads := usable_threads()):
+        measured = list(filter(None, ahead(lambda path: _traits(path, view, window), paths, n_threads)))
     if len(measured) < MIN_CLIPS:
         raise UncalibratedError(f"only {len(measured)} of the run's clips could be read and hold speech")
     columns = {name: [clip[name] for clip in measured] for name in measured[0]}

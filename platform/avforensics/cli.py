@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from avforensics import __version__
 from avforensics.errors import InputError, printable
+from avforensics.startup import importing
 
 OVERRIDES = "settings as key=value, such as data=lavdf data.root=DIR profile=cpu output=DIR"
 
@@ -96,8 +97,7 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def _run(argv: Sequence[str]) -> None:
-    args = parser().parse_args(argv)
+def _run(args: argparse.Namespace) -> None:
     if "overrides" in args:
         from omegaconf import OmegaConf
 
@@ -107,18 +107,25 @@ def _run(argv: Sequence[str]) -> None:
         if args.show:
             print(OmegaConf.to_yaml({k: v for k, v in args.config.items() if k != "profile"}), end="")
             return
-    importlib.import_module(f"avforensics.commands.{args.command}").run(args)
+        from avforensics.corpus import Corpus
+
+        Corpus.of(args.config)  # most mistakes show here, before torch is loaded
+    with importing():
+        command = importlib.import_module(f"avforensics.commands.{args.command}")
+    command.run(args)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    args = argparse.Namespace(command=None)
     try:
-        _run(sys.argv[1:] if argv is None else argv)
+        _run(args := parser().parse_args(sys.argv[1:] if argv is None else argv))
     except BrokenPipeError:
         sys.exit(128 + signal.SIGPIPE)
     except (InputError, OSError) as error:
         print(f"avforensics: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
-        print("avforensics: interrupted; the same command goes on from here", file=sys.stderr, flush=True)
+        resuming = "; the same command goes on from here" * (args.command in ("train", "study", "prepare"))
+        print(f"avforensics: interrupted{resuming}", file=sys.stderr, flush=True)
         os._exit(128 + signal.SIGINT)  # Ray is down by now, and a thread may still wait for it

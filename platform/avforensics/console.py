@@ -1,8 +1,9 @@
 """What a command shows while it works. It goes to standard error, and results to standard output."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -10,6 +11,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from avforensics.errors import printable
 
 LOG_EVERY_S = 20.0
+N_FAILURES = 5
 Update = Callable[[float, str], None]  # how much is done, and a note
 
 
@@ -20,6 +22,11 @@ def console(stderr: bool = True) -> Console:
 
 def say(line: str, stderr: bool = True) -> None:
     console(stderr).print(printable(line), soft_wrap=True)
+
+
+def say_failures(causes: Iterable[tuple[str, str]]) -> None:
+    for name, cause in islice(causes, N_FAILURES):
+        say(f"  {name}: {cause}")
 
 
 def counted(n: int, noun: str) -> str:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import polars as pl
@@ -13,13 +14,15 @@ from avforensics.config import Config, build
 from avforensics.devices import default_device
 from avforensics.errors import DecodeError
 from avforensics.features.extract import Sample, decode, extract
-from avforensics.methods.base import Batch, Detections
+from avforensics.methods.base import STREAMS, Batch, Detections
 from avforensics.methods.frames import along
-from avforensics.run_folder import describe, weights_file
+from avforensics.run_folder import describe, extractor_run, weights_file
 from avforensics.settings import extractors_of
-from avforensics.threads import ahead
+from avforensics.threads import ahead, sharing_cores, usable_threads
 from avforensics.training.batches import collate, grouped
 from avforensics.training.stages import emit, for_inference, load_model
+
+BLOCK_VIDEOS = 32
 
 
 class Run:
@@ -33,7 +36,11 @@ class Run:
         self.device = default_device() if device is None else torch.device(device)
         self.description = describe(self.folder)
         self.config: Config = self.description["config"]
-        self.extractors = extractors_of(self.config | ({"faces": faces} if faces else {}))
+        changes: Config = {"faces": faces} if faces else {}
+        for stream in STREAMS:
+            if "run" in self.config[stream] and storage.exists(copy := extractor_run(self.folder, stream)):
+                changes[stream] = self.config[stream] | {"run": copy}
+        self.extractors = extractors_of(self.config | changes)
         self.stages = for_inference(build(self.config["method"], "method").stages())
         shapes = self.description["shapes"]
         self.models = {
@@ -44,9 +51,9 @@ class Run:
         }
 
     @property
-    def is_heavy(self) -> bool:
-        """Whether an extractor runs a network. That keeps the device busy alone, and is loaded once."""
-        return any(extractor.heavy for extractor in self.extractors.values())
+    def n_threads(self) -> int:
+        """How many videos to work on at once. An extractor's network keeps the device busy with one."""
+        return 1 if any(extractor.heavy for extractor in self.extractors.values()) else usable_threads()
 
     def sample(self, path: str, clip_id: str = "") -> Sample:
         """A video's streams, as training saw such streams. Raises `DecodeError`."""
@@ -87,15 +94,23 @@ class Run:
             tables, pl.DataFrame(failed, {"id": pl.String, "error": pl.String}, orient="row")
         )
 
-    def predict(self, videos: Iterable[tuple[str, str]], threads: int = 1) -> pl.DataFrame:
-        """The predictions table for pairs of id and path. An unreadable video stays in it, with its cause."""
+    def predict(self, videos: Iterable[tuple[str, str]], threads: int | None = None) -> pl.DataFrame:
+        """The predictions table for pairs of id and path. An unreadable video stays in it, with its cause.
 
-        def attempt(clip_id: str, path: str) -> tuple[str, Sample | DecodeError]:
-            try:
-                return clip_id, self.sample(path, clip_id)
-            except DecodeError as error:
-                return clip_id, error
+        By default it takes a thread for each core.
+        """
+        videos = list(videos)
+        n_threads = max(min(threads or self.n_threads, len(videos)), 1)
+        if n_threads == 1:
+            return self.score((clip_id, self._attempt(path, clip_id)) for clip_id, path in videos)
+        size = min(-(-len(videos) // n_threads), BLOCK_VIDEOS)
+        blocks = (videos[start : start + size] for start in range(0, len(videos), size))
+        with sharing_cores(n_threads):
+            tables = list(ahead(partial(self.predict, threads=1), blocks, n_threads))
+        return pl.concat(tables, how="diagonal_relaxed").sort("id")
 
-        # A pretrained encoder keeps the device busy on its own, and should be loaded once.
-        threads = 1 if any(extractor.heavy for extractor in self.extractors.values()) else min(threads, 16)
-        return self.score(ahead(lambda video: attempt(*video), videos, threads))
+    def _attempt(self, path: str, clip_id: str) -> Sample | DecodeError:
+        try:
+            return self.sample(os.fspath(path), clip_id)
+        except DecodeError as error:
+            return error

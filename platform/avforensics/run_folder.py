@@ -11,6 +11,19 @@ def weights_file(folder: str, stage_name: str) -> str:
     return storage.join(folder, "weights", f"{stage_name}.safetensors")
 
 
+def extractor_run(folder: str, stream: str) -> str:
+    """Where a run keeps a copy of another one, if that makes a stream's features."""
+    return storage.join(folder, "extractors", stream)
+
+
+def copy_model(source: str, target: str) -> None:
+    for name in [
+        *(f"weights/{file}" for file in storage.list_files(storage.join(source, "weights"))),
+        DESCRIPTION,
+    ]:
+        storage.write_bytes(storage.join(target, name), storage.read_bytes(storage.join(source, name)))
+
+
 def describe(folder: str) -> dict:
     uri = storage.join(folder, DESCRIPTION)
     if not storage.exists(uri):

@@ -1,97 +1,28 @@
 """A composed config as typed settings."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any
 
-import polars as pl
-
-from avforensics import storage
 from avforensics.config import Config, build, vary
-from avforensics.datasets.manifest import Dataset, load
-from avforensics.errors import InputError
+from avforensics.corpus import Corpus
 from avforensics.features.extract import Extractors
 from avforensics.features.framed import framed
 from avforensics.methods.base import Method
 
 
 @dataclass(frozen=True)
-class Cluster:
-    address: str | None = None  # none: the cluster of the enclosing Ray job, or else a private local one
-    workers: int = 1  # data-parallel workers a training
-    cpus: int | None = None  # a worker or trial; none: an equal share
-    gpus: float | None = None  # likewise
-    retries: int = 3  # after a lost worker
-    checkpoint_every_s: float = 60.0
-    held_mb: int = 1024  # a worker keeps a training set up to this size in memory, and streams a larger one
-
-    def __post_init__(self) -> None:
-        if (
-            self.workers < 1
-            or (self.cpus is not None and self.cpus < 1)
-            or min(self.gpus or 0, self.retries, self.held_mb) < 0
-        ):
-            raise InputError(f"workers and cpus must be at least 1, and the others at least 0: {self}")
-
-
-@dataclass(frozen=True)
-class Options:
-    output: str
-    cache: str
-    seed: int
-    subset: int | None
-    split_seed: int
-    leave_out: tuple[str, ...]
-    protocol: Literal["weak", "lavdf", "av-deepfake1m"]
-    cluster: Cluster
-
-    def __post_init__(self) -> None:
-        if min(self.seed, self.split_seed) < 0:
-            raise InputError("seed and split_seed must be 0 or more")
-
-
-@dataclass(frozen=True)
-class Settings:
-    data: Dataset
+class Settings(Corpus):
     extractors: Extractors
     method: Method
-    options: Options
-    config: Config = field(repr=False)
 
     @classmethod
     def of(cls, config: Config) -> "Settings":
-        # Workers run in other directories, so every path is made absolute here.
-        paths = {key: storage.absolute(str(config[key])) for key in ("output", "cache")}
-        if config.get("face_model"):
-            paths["face_model"] = storage.absolute(config["face_model"])
-        for group in ("data", "visual", "audio"):
-            for key in {"root", "run"} & config[group].keys():
-                if config[group][key] is not None:
-                    paths[f"{group}.{key}"] = storage.absolute(str(config[group][key]))
-        config = vary(config, paths)
-        options = build({key: config[key] for key in Options.__dataclass_fields__}, "", Options)
-        data, method = build(config["data"], "data"), build(config["method"], "method")
-        settings = cls(data, extractors_of(config), method, options, config)
-        if "data.root" in paths and not settings.is_generated and not storage.exists(paths["data.root"]):
-            raise InputError(f"data.root: {paths['data.root']} does not exist")
-        return settings
+        corpus = Corpus.of(config)
+        method = build(corpus.config["method"], "method")
+        return cls(corpus.data, corpus.options, corpus.config, extractors_of(corpus.config), method)
 
     def vary(self, changes: dict[str, Any]) -> "Settings":
         return Settings.of(vary(self.config, changes))
-
-    def manifest(self) -> pl.DataFrame:
-        """The chosen clips. Training clips whose category holds a word of `leave_out` are dropped."""
-        table = load(self.data, self.options.subset, split_seed=self.options.split_seed)
-        for word in self.options.leave_out:
-            named = pl.col("category").str.contains(word, literal=True).fill_null(False)
-            if table.filter(named).is_empty():
-                known = ", ".join(table["category"].drop_nulls().unique().sort())
-                raise InputError(f"leave_out: no category holds {word!r}; there are: {known}")
-            table = table.filter(~named | (pl.col("split") != "train"))
-        return table
-
-    @property
-    def is_generated(self) -> bool:
-        return getattr(self.data, "generated", False)
 
 
 def extractors_of(config: Config) -> Extractors:

@@ -2,9 +2,10 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.fs as pafs
@@ -69,8 +70,19 @@ def exists(uri: str) -> bool:
     return info(uri).type != pafs.FileType.NotFound
 
 
+def first_present(uris: Iterable[str]) -> list[str]:
+    """One of the first few files that exists, to stand for them all."""
+    return list(islice(filter(exists, islice(uris, 20)), 1))
+
+
 def is_dir(uri: str) -> bool:
     return info(uri).type == pafs.FileType.Directory
+
+
+def require_folder(uri: str) -> None:
+    """Refuse a place for output that is a file. It need not exist yet."""
+    if info(uri).is_file:
+        raise InputError(f"{uri} is a file, not a folder")
 
 
 def list_files(uri: str, recursive: bool = True) -> list[str]:

@@ -3,8 +3,6 @@
 Frame i covers [i / FPS, (i + 1) / FPS). Spans are half-open, in frames; segments are in seconds.
 """
 
-from collections.abc import Iterable, Sequence
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -13,23 +11,18 @@ SAMPLE_RATE = 16_000
 SAMPLES_PER_FRAME = SAMPLE_RATE // FPS
 
 
+def to_fractional_frames(seconds: ArrayLike, rate: float = FPS) -> NDArray[np.float64]:
+    return np.asarray(seconds, np.float64) * rate
+
+
 def to_frames(seconds: ArrayLike, rate: float = FPS) -> NDArray[np.int64]:
     """The nearest boundary on a grid of `rate` steps a second, halves going up. The one rounding rule."""
     # The nudge keeps a half that floating point stored just too low on the upper side.
-    return np.floor(np.asarray(seconds, np.float64) * rate + 0.5 + 1e-6).astype(np.int64)
+    return np.floor(to_fractional_frames(seconds, rate) + 0.5 + 1e-6).astype(np.int64)
 
 
 def to_seconds(frames: ArrayLike, rate: float = FPS) -> NDArray[np.float64]:
     return np.asarray(frames, np.float64) / rate
-
-
-def frame_mask(segments: Iterable[Sequence[float]], n_frames: int) -> NDArray[np.bool_]:
-    """Which frames lie in any segment. Segments may overlap, be empty or pass either end."""
-    mask = np.zeros(n_frames, bool)
-    for segment in segments:
-        start, end = to_frames(segment).clip(0, n_frames)
-        mask[start:end] = True
-    return mask
 
 
 def runs(mask: ArrayLike) -> NDArray[np.int64]:

@@ -14,10 +14,12 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 from avforensics.config import build, compose
-from avforensics.engine import data, ingest
+from avforensics.engine import data, feed, ingest
 from avforensics.engine.cluster import connect
 from avforensics.engine.lab import Lab
+from avforensics.engine.pool import Pool
 from avforensics.engine.predict import predict
+from avforensics.engine.prepare import prepare
 from avforensics.errors import InputError
 from avforensics.features.catalog import Catalog
 from avforensics.features.pixels import Pixels
@@ -83,8 +85,8 @@ def test_ray_data_stores_and_streams_what_one_process_does(open_lab, lab, monkey
     ours, theirs = open_lab().data().clips, lab.data().clips
     assert ours.table["id"].to_list() == theirs.table["id"].to_list()
     order = np.random.default_rng(0).integers(len(ours), size=50)
-    monkeypatch.setattr(data, "BLOCK_BYTES", 2 << 20)
-    assert_same_samples(data.stream(ours.take(order)), theirs.take(order).read())
+    monkeypatch.setattr(feed, "BLOCK_BYTES", 2 << 20)
+    assert_same_samples(feed.stream(ours.take(order)), theirs.take(order).read())
 
 
 def test_clips_that_are_decoded_on_one_node_and_encoded_on_another(open_lab, lab, tmp_path, monkeypatch):
@@ -230,13 +232,13 @@ def test_an_extractor_with_a_network_runs_in_actors(open_lab, lab):
     settings = open_lab().settings
     extractors = {**settings.extractors, "visual": Heavy(**asdict(settings.extractors["visual"]))}
     assert_same_samples(
-        ingest.prepare(replace(settings, extractors=extractors)).clips.read(), lab.data().clips.read()
+        prepare(replace(settings, extractors=extractors), Pool(None)).clips.read(), lab.data().clips.read()
     )
 
 
 @pytest.mark.slow
 def test_ray_predicts_what_one_process_does(open_lab, lab, run_folder):
     videos = lab.data().manifest.head(10).select("id", "path")
-    ours, theirs = predict(run_folder, videos, None).sort("id"), Run(run_folder).predict(videos.iter_rows())
+    ours, theirs = predict(run_folder, videos).sort("id"), Run(run_folder).predict(videos.iter_rows())
     assert ours["id"].equals(theirs["id"])
     np.testing.assert_allclose(ours["score"], theirs["score"], atol=1e-4)

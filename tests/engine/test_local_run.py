@@ -82,7 +82,7 @@ def test_two_workers_train_in_private_and_an_unreadable_clip_is_counted(
 def test_ctrl_c_leaves_no_process(launch, overrides, moment):
     """While Ray starts, and under Ray Data, Ray Train and Ray Tune."""
     endless = {"phase1": ["method.schedule.epochs=2000"], "phase2": ["method.phase2.schedule.epochs=2000"]}
-    grid = ["study.deltas=[1e-4]", "study.betas=[0.7]", *endless.get(moment, [])]
+    grid = ["study.deltas=[1e-4]", "study.betas=[0.7]", "cluster.address=local", *endless.get(moment, [])]
     command = launch("avforensics", "study", "sweep_ema", *overrides, *grid)
     command.until(
         lambda: any(moment in line and "study." not in line for line in command.titles().split("\n"))

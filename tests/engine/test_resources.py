@@ -7,9 +7,9 @@ import pytest
 import yaml
 from ray.autoscaler._private.util import validate_config
 
+from avforensics.corpus import Cluster
 from avforensics.engine.resources import Capacity, Shape, Share
 from avforensics.errors import InputError
-from avforensics.settings import Cluster
 
 CONFIG = yaml.safe_load((Path(__file__).parents[2] / "cluster.yaml").read_text())
 

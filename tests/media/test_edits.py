@@ -11,7 +11,6 @@ from avforensics.media.decode import apply_view
 from avforensics.media.edits import AUDIO_METHODS, VIDEO_METHODS, Edit, EditMix, apply_edits, draw_edits
 from avforensics.media.silence import sounding_span
 from avforensics.media.synthetic import talking_head
-from avforensics.timeline import frame_mask
 
 
 def changed(before, after):
@@ -78,14 +77,14 @@ def test_a_moved_head_is_aligned(head):
 
 
 @pytest.mark.parametrize("methods", [("splice", None), (None, "low_res"), ("buzz", "puppet")])
-def test_insertions_push_both_streams_later(head, methods):
+def test_insertions_push_both_streams_later(head, methods, frame_mask):
     forgery = apply_edits(head, [Edit(40, 7, *methods, "insert"), Edit(10, 5, *methods, "insert")], 0)
     kept = ~frame_mask(forgery.segments, 75)
     assert np.array_equal(forgery.clip.frames[kept], head.frames[:63])
     assert np.array_equal(forgery.clip.audio[kept.repeat(640)], head.audio[: 63 * 640])
 
 
-def test_a_deletion_leaves_a_labelled_pause(head):
+def test_a_deletion_leaves_a_labelled_pause(head, frame_mask):
     start = int(np.convolve(loudness(head), np.ones(8), "valid").argmax())
     forgery = apply_edits(head, [Edit(start, 8, "splice", "paste", "delete")], 0)
     span = frame_mask(forgery.segments, 75)

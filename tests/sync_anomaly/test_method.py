@@ -9,7 +9,8 @@ from avforensics.features.extract import extract, view_for
 from avforensics.features.sync import SyncAudio, SyncVisual
 from avforensics.keys import key_of
 from avforensics.media.decode import read_clip
-from avforensics.run import Run, weights_file
+from avforensics.run import Run
+from avforensics.run_folder import weights_file
 from avforensics.studies.probing import trained_run
 from avforensics.timeline import FPS, SAMPLES_PER_FRAME
 from avforensics.training import weights
@@ -88,6 +89,16 @@ def test_an_extractor_follows_the_weights_not_the_folder(sync_run, run_folder, t
     assert key_of(SyncVisual(copy)) != key_of(SyncVisual(sync_run.folder))
     with pytest.raises(InputError, match="must be a run of method=sync_anomaly"):
         SyncVisual(run_folder)
+
+
+def test_a_run_on_sync_features_outlives_the_sync_run(make_lab, sync_run, path, tmp_path):
+    source = shutil.copytree(sync_run.folder, tmp_path / "sync")
+    lab = make_lab("method=supervised", "visual=sync", "audio=sync", f"visual.run={source}", "subset=12")
+    lab.train(trial := lab.plan("t"))
+    trial.save_model(folder := str(tmp_path / "run"))
+    before = Run(folder).predict([("", path)])
+    shutil.rmtree(source)
+    assert Run(folder).predict([("", path)]).equals(before) and before["error"][0] is None
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,9 @@ import pytest
 import torch
 
 from avforensics.errors import InputError
-from avforensics.methods.base import N_DRAWS, Batch, Schedule
+from avforensics.methods.base import N_DRAWS, STREAMS, Batch, Schedule
 from avforensics.methods.sync_anomaly import delays
 from avforensics.methods.sync_anomaly.delays import ABSENT, MAX_DELAY
-from avforensics.methods.sync_anomaly.network import STREAMS
 from avforensics.methods.sync_anomaly.sync import Curriculum, Network, Sync
 
 SHAPES = {

@@ -4,20 +4,22 @@ import argparse
 
 import polars as pl
 
-from avforensics import audit
-from avforensics.engine import data, ingest
-from avforensics.engine.cluster import connect
+from avforensics import audit, storage
+from avforensics.corpus import Corpus
+from avforensics.engine.manifest import load_manifest
+from avforensics.engine.pool import Pool
 from avforensics.report.audit import render
-from avforensics.settings import Settings
 
 
 def run(args: argparse.Namespace) -> None:
-    settings = Settings.of(args.config)
-    with connect(settings.options.cluster.address):
-        manifest = ingest.load_manifest(settings)
-        rows = data.map_tasks(_inspect, manifest.select("id", "path").iter_rows(), "Auditing")
-        measurements = pl.DataFrame(rows, {"id": pl.String, **audit.MEASUREMENTS})
-    render(audit.summarise(manifest, measurements), settings.options.output)
+    corpus = Corpus.of(args.config)
+    with Pool(corpus.options.cluster.address) as pool:
+        manifest = load_manifest(corpus, pool)
+        clips, read = manifest.select("id", "path").rows(), storage.first_present(manifest["path"])
+        measurements = pl.DataFrame(
+            pool.map(_inspect, clips, "Auditing", read=read), {"id": pl.String, **audit.MEASUREMENTS}
+        )
+    render(audit.summarise(manifest, measurements), corpus.options.output)
 
 
 def _inspect(clip: tuple[str, str]) -> dict:

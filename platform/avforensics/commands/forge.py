@@ -1,35 +1,23 @@
 """`avforensics forge`."""
 
 import argparse
-from collections.abc import Callable, Iterable
 from dataclasses import fields
-from typing import Any
+from functools import partial
 
 from avforensics import storage
-from avforensics.console import say
+from avforensics.console import counted, say, say_failures
+from avforensics.engine.pool import Pool
 from avforensics.forge import ForgeSettings, forge
 from avforensics.media.edits import EditMix
-
-RAY_FROM_CLIPS = 40  # fewer are done before Ray has started
 
 
 def run(args: argparse.Namespace) -> None:
     given = {f.name: value for f in fields(EditMix) if (value := getattr(args, f.name)) is not None}
-
-    def spread(function: Callable[[Any], Any], jobs: Iterable[Any]) -> list:
-        jobs = list(jobs)
-        if len(jobs) < RAY_FROM_CLIPS and not args.address:
-            return list(map(function, jobs))
-        from avforensics.engine.cluster import connect
-        from avforensics.engine.data import map_tasks
-        from avforensics.engine.sharing import require_shared
-
-        with connect(args.address):
-            require_shared(storage.absolute(args.out_dir), [storage.absolute(args.real_dir)])
-            return list(map_tasks(function, jobs, "Forging"))
-
     settings = ForgeSettings(EditMix(**given), seed=args.seed)
-    outcome = forge(args.real_dir, args.out_dir, settings, spread, args.faces == "track")
-    for name, cause in list(outcome.failures.items())[:5]:
-        say(f"  {name}: {cause}")
-    say(f"Wrote {len(outcome.records):,} clips to {args.out_dir}; left out {len(outcome.failures):,} inputs")
+    real_dir, out_dir = storage.absolute(args.real_dir), storage.absolute(args.out_dir)
+    with Pool(args.address) as pool:
+        spread = partial(pool.map, title="Forging", written=out_dir, read=[real_dir])
+        outcome = forge(real_dir, out_dir, settings, spread, args.faces == "track")
+    say_failures(outcome.failures.items())
+    left_out = counted(len(outcome.failures), "input")
+    say(f"Wrote {len(outcome.records):,} clips to {args.out_dir}; left out {left_out}")

@@ -1,46 +1,55 @@
 """`avforensics predict`."""
 
 import argparse
-import os
 
 import polars as pl
 
-from avforensics import detections, predictions, storage, tables
-from avforensics.console import progress, say
+from avforensics import predictions, run_folder, storage, tables
+from avforensics.console import counted, say, say_failures
 from avforensics.datasets.folder import find_videos
+from avforensics.datasets.manifest import file_names, paths_under
+from avforensics.engine.pool import Pool
 from avforensics.errors import InputError
 from avforensics.report.tables import write_table
-from avforensics.run import Run
+from avforensics.startup import importing
 
-RAY_FROM_VIDEOS = 2000  # fewer are done sooner by this process's threads
-BLOCK_VIDEOS = 64
+NOT_DETAILS = ("segments", "error", "start_frame")
 
 
 def run(args: argparse.Namespace) -> None:
+    folder, output = storage.absolute(args.run), storage.absolute(args.output)
+    run_folder.describe(folder)
+    storage.require_folder(output)
     videos = _listed(args.list, args.paths) if args.list else find_videos(args.paths)
-    model, output = Run(args.run, faces=args.faces), storage.absolute(args.output)
-    if storage.info(output).is_file:
-        raise InputError(f"{args.output} is a file, not a folder")
-    if args.address or os.environ.get("RAY_ADDRESS") or len(videos) >= RAY_FROM_VIDEOS:
-        from avforensics.engine.predict import predict
-
-        table = predict(model.folder, videos, args.address, args.faces)
-    else:
-        parts = []
-        with progress("Predicting", len(videos)) as update:
-            for block in videos.select("id", "path").iter_slices(BLOCK_VIDEOS):
-                parts.append(model.predict(block.iter_rows(), os.cpu_count() or 1))
-                update(sum(map(len, parts)), "")
-        table = pl.concat(parts, how="diagonal_relaxed")
+    table = _predict(folder, videos, args.faces, args.address)
     failed = table.select("id", "error").drop_nulls()
     if len(failed) == len(table):
-        raise InputError(f"none of the {len(table):,} videos can be read; {': '.join(failed.row(0))}")
+        raise InputError(f"none of {counted(len(table), 'video')} can be read; {': '.join(failed.row(0))}")
     predictions.write(table, output)
-    if extras := [name for name in table.columns if name not in detections.SCHEMA]:
-        write_table(table.select("id", "score", *extras).sort("id"), storage.join(output, "details.csv"))
-    for clip_id, error in failed.head(5).iter_rows():
-        say(f"  {clip_id}: {error}")
-    say(f"Wrote predictions for {len(table):,} videos, {len(failed):,} of them unreadable, to {output}")
+    if (details := table.drop(NOT_DETAILS)).width > len(("id", "score")):
+        write_table(details.sort("id"), storage.join(output, "details.csv"))
+    say_failures(failed.iter_rows())
+    say(f"Wrote predictions for {counted(len(table), 'video')}, {len(failed):,} unreadable, to {output}")
+
+
+def _predict(folder: str, videos: pl.DataFrame, faces: str | None, address: str | None) -> pl.DataFrame:
+    with importing():
+        from avforensics.run import Run
+
+    model = Run(folder, faces=faces)
+
+    def here(block: pl.DataFrame) -> pl.DataFrame:
+        return model.predict(block.select("id", "path").iter_rows(), threads=1).drop("frame_scores")
+
+    with Pool(address) as pool:
+        parts, left = pool.head_start(here, videos, "Predicting", model.n_threads)
+        if len(left):
+            description = storage.join(folder, run_folder.DESCRIPTION)
+            pool.require_shared(None, [description, *storage.first_present(left["path"])])
+            from avforensics.engine.predict import predict
+
+            parts.append(predict(folder, left, faces))
+    return pl.concat(parts, how="diagonal_relaxed")
 
 
 def _listed(uri: str, paths: list[str]) -> pl.DataFrame:
@@ -49,4 +58,4 @@ def _listed(uri: str, paths: list[str]) -> pl.DataFrame:
     names = tables.read_lines(storage.absolute(uri)).unique(maintain_order=True)
     if names.is_empty():
         raise InputError(f"{uri} lists no video")
-    return pl.DataFrame({"id": names, "path": [storage.join(folder, name) for name in names]})
+    return pl.DataFrame({"id": names, "path": paths_under(folder, file_names(names))})

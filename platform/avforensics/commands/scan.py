@@ -1,19 +1,24 @@
 """`avforensics scan`."""
 
 import argparse
+from importlib import import_module
 from pathlib import PurePath
 
 from avforensics import storage
 from avforensics.console import progress, say
 from avforensics.report.scan import GENERATED, REPORT
 from avforensics.scanning.result import clock
-from avforensics.scanning.scanner import scan
+from avforensics.scanning.scanner import check, scan
+from avforensics.startup import importing
 
 MAX_LINES = 10
 
 
 def run(args: argparse.Namespace) -> None:
     output = args.output or storage.join("outputs", "scans", PurePath(args.video).name)
+    check(args.video, args.model, output, args.false_alarms)
+    with importing():
+        import_module("avforensics.scanning.passes")
     with progress("Scanning", 1) as update:
         result = scan(
             args.video,

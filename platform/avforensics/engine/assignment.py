@@ -11,12 +11,12 @@ import torch
 from ray.data._internal.stats import get_or_create_stats_actor
 
 from avforensics import storage
-from avforensics.engine import data, monitor
+from avforensics.corpus import Cluster, Options
+from avforensics.engine import feed, monitor
 from avforensics.engine.cluster import is_private
 from avforensics.engine.resources import Share, assigned_device
 from avforensics.engine.sharing import marked, require_visible
 from avforensics.errors import InputError
-from avforensics.settings import Cluster, Options
 from avforensics.training.loop import Worker
 
 TRIAL_FAULTS = (InputError, torch.OutOfMemoryError)  # they end one trial, and trying again would not help
@@ -39,7 +39,7 @@ class Assignment:
         monitor.show_in_dashboard(name)
         return Worker(
             assigned_device(),
-            partial(data.stream, name=name, readers=self.share.readers),
+            partial(feed.stream, name=name, readers=self.share.readers),
             rank,
             n_workers,
             self.wanted.checkpoint_every_s,

@@ -46,7 +46,10 @@ THRIFTY = {
 
 @contextmanager
 def connect(address: str | None = None) -> Iterator[None]:
-    """A Ray that the caller has started is used as it is. A job's cluster comes as RAY_ADDRESS."""
+    """A Ray that the caller has started is used as it is. A job's cluster comes as RAY_ADDRESS.
+
+    With no address, or `local`, a private one is started.
+    """
     # Ray prints its nodes' warnings, such as on how many processes it has started, whatever the log level.
     silenced = patch("ray._private.worker.print_to_stdstream")
     with patch.dict(os.environ, QUIET), warnings.catch_warnings(), silenced:
@@ -55,6 +58,7 @@ def connect(address: str | None = None) -> Iterator[None]:
             yield
             return
         address = address or os.environ.get("RAY_ADDRESS")
+        address = None if address == "local" else address
         with nullcontext() if address else on_loopback():
             AuthenticationTokenLoader.instance().reset_cache()  # it may hold that of the last cluster
             try:

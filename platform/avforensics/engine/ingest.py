@@ -1,76 +1,37 @@
-"""Preparing a data set: decoding on CPUs, encoding on GPUs where there is a network to run."""
+"""Ray Data fills the store: decoding on CPUs, encoding on GPUs where there is a network to run."""
 
-import shutil
 from collections.abc import Iterable
-from functools import partial
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import ray.data
 
-from avforensics import storage
-from avforensics.console import say, size
-from avforensics.datasets.demo import Demo
+from avforensics.corpus import Cluster
 from avforensics.engine import data
 from avforensics.engine.resources import Capacity, assigned_device
-from avforensics.engine.sharing import first_present, marked, require_shared, require_visible
-from avforensics.errors import DecodeError, InputError
+from avforensics.engine.sharing import marked, require_visible
+from avforensics.errors import DecodeError
 from avforensics.features.catalog import Catalog
 from avforensics.features.extract import decode, view_for
 from avforensics.media.clip import Clip
-from avforensics.settings import Settings
 from avforensics.timeline import SAMPLES_PER_FRAME
-from avforensics.training.trial import Prepared
 
 MAX_SHIPPED_FRAMES = 1000  # a longer video is decoded where it is encoded, chunk by chunk
 ENCODER_BATCH_CLIPS = 16
 
 
-def load_manifest(settings: Settings) -> pl.DataFrame:
-    if isinstance(settings.data, Demo):
-        require_shared(settings.data.root, [])
-        settings.data.generate(partial(data.map_tasks, title="Generating demo clips"))
-    return settings.manifest()
+def ingest(catalog: Catalog, jobs: pl.DataFrame, wanted: Cluster, inputs: list[str]) -> dict[str, str]:
+    """`Catalog.add` on the cluster, all of whose nodes must see the cache and the `inputs`."""
+    with marked(catalog.cache) as marker:
+        return _extract(catalog, jobs, wanted, [marker, *inputs])
 
 
-def prepare(settings: Settings) -> Prepared:
-    """Bring the store up to date with the data set, decoding only what it lacks."""
-    manifest, catalog = load_manifest(settings), Catalog(settings.options.cache, settings.extractors)
-    roots = [root for extractor in settings.extractors.values() if (root := getattr(extractor, "root", None))]
-    seen = first_present(manifest["path"]) + [root for root in roots if storage.exists(root)]
-    require_shared(catalog.cache, seen)
-    stamped = catalog.stamp(manifest)
-    jobs, passing = catalog.jobs(stamped), {}
-    if len(jobs):
-        with marked(catalog.cache) as marker:
-            _check_space(catalog, jobs)
-            passing = _extract(settings, catalog, jobs, [marker, *seen])
-    clips, failed = catalog.clips(stamped, passing)
-    if not len(clips):
-        raise InputError(
-            f"none of the {len(manifest):,} clips can be read; {failed['id'][0]}: {failed['error'][0]}"
-        )
-    say(f"{len(clips):,} clips ready, {len(failed):,} unreadable")
-    for clip_id, error in failed.select("id", "error").head(5).iter_rows():
-        say(f"  {clip_id}: {error}")
-    return Prepared(manifest, clips, failed)
-
-
-def _check_space(catalog: Catalog, jobs: pl.DataFrame) -> None:
-    needed = catalog.estimate_bytes(jobs)
-    say(f"{len(jobs):,} clips to decode; their features will take about {size(needed)} in {catalog.cache}")
-    if storage.is_local(catalog.cache) and needed > (free := shutil.disk_usage(catalog.cache).free):
-        raise InputError(
-            f"{catalog.cache} has only {size(free)} free; set cache= to a larger disk, or subset="
-        )
-
-
-def _extract(settings: Settings, catalog: Catalog, jobs: pl.DataFrame, shared: list[str]) -> dict[str, str]:
-    heavy = any(catalog.extractors[name].heavy and jobs[name].count() for name in catalog.stored())
+def _extract(catalog: Catalog, jobs: pl.DataFrame, wanted: Cluster, shared: list[str]) -> dict[str, str]:
+    heavy = catalog.is_heavy(jobs)
     blocks = data.dataset(jobs, ENCODER_BATCH_CLIPS if heavy else data.block_rows_for(len(jobs)), "prepare")
     if heavy:
-        share = Capacity.of_cluster().share(settings.options.cluster, -(-len(jobs) // ENCODER_BATCH_CLIPS))
+        share = Capacity.of_cluster().share(wanted, -(-len(jobs) // ENCODER_BATCH_CLIPS))
         if share.gpus:
             blocks = data.mapped(blocks, decode_clips, fn_args=[catalog], num_cpus=min(share.readers, 1))
         blocks = data.mapped(

@@ -1,46 +1,60 @@
-"""The engine as commands and studies see it."""
+"""The engine as commands and studies see it. Ray is loaded and started only once there is work for it."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import product
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from avforensics import storage
-from avforensics.console import say
-from avforensics.engine import ingest, sweep
-from avforensics.engine.cluster import connect
-from avforensics.engine.monitor import Board
-from avforensics.engine.resources import Capacity
-from avforensics.engine.search import Search
-from avforensics.engine.sweep import Point, Task
-from avforensics.engine.train import Job, train_all
+from avforensics.console import counted, say
+from avforensics.engine.jobs import Job, Point, Task
+from avforensics.engine.pool import Pool
+from avforensics.engine.prepare import prepare
 from avforensics.errors import InputError
 from avforensics.keys import key_of
 from avforensics.methods.base import TRUTH
 from avforensics.settings import Settings
+from avforensics.training.board import Board
 from avforensics.training.loop import Worker
 from avforensics.training.stages import Node, execute
 from avforensics.training.trial import Prepared, Trial
 
-DATA_SETTINGS = ("data", "visual", "audio", "subset", "split_seed", "leave_out", "cache")
+if TYPE_CHECKING:
+    from avforensics.engine.search import Search
+
+DATA_SETTINGS = (
+    "data",
+    "visual",
+    "audio",
+    "faces",
+    "face_model",
+    "subset",
+    "split_seed",
+    "leave_out",
+    "cache",
+)
 Results = TypeVar("Results", list, dict)
 
 
 class Lab:
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, self.pool = settings, Pool(settings.options.cluster.address)
         self.failures: dict[str, str] = {}  # by trial name
         self._prepared: dict[str, Prepared] = {}
 
     @classmethod
     @contextmanager
     def open(cls, settings: Settings) -> Iterator["Lab"]:
-        wanted = settings.options.cluster
-        with connect(wanted.address):
-            Capacity.of_cluster().share(wanted, 1, wanted.workers)  # refuses before any work is done
-            yield cls(settings)
+        lab, wanted = cls(settings), settings.options.cluster
+        with lab.pool:
+            if lab.pool.has_cluster or wanted.workers > 1 or wanted.cpus or wanted.gpus:
+                lab.pool.connect()
+                from avforensics.engine.resources import Capacity
+
+                Capacity.of_cluster().share(wanted, 1, wanted.workers)  # refuses before any work is done
+            yield lab
 
     def data(self, settings: Settings | None = None) -> Prepared:
         settings = settings or self.settings
@@ -61,7 +75,7 @@ class Lab:
         board = self._board([trial])
         if not trial.is_done():
             job = Job(trial.folder, trial.name, trial.nodes, self._task(trial))
-            if failures := train_all([[job]], self.settings.options, board.copy_if_due):
+            if failures := self._train_all([[job]], board):
                 raise InputError(failures[job.key])
         board.copy()
 
@@ -79,8 +93,8 @@ class Lab:
         uses = Counter(node.folder for trial in pending.values() for node in trial.nodes)
         causes = self._train_trunks(pending.values(), lambda n: n.stage.heavy or uses[n.folder] > 1, board)
         if ready := [t for t in pending.values() if not any(node.folder in causes for node in t.nodes)]:
-            tasks, title = {t.name: self._task(t) for t in ready}, f"Running {len(ready)} trials"
-            failures = sweep.sweep(tasks, self.settings.options, title, board.copy_if_due)[1]
+            tasks, title = {t.name: self._task(t) for t in ready}, f"Running {counted(len(ready), 'trial')}"
+            failures = self._sweep(tasks, title, board)[1]
             causes |= {trial.folder: failures[trial.name] for trial in ready if trial.name in failures}
         board.copy()
         failures = {
@@ -93,10 +107,10 @@ class Lab:
 
     def map(self, tasks: Mapping[str, Task], title: str) -> dict[str, Any]:
         """Run functions as named Ray Tune trials, and give the plain data of those that succeeded."""
-        results, failures = sweep.sweep(tasks, self.settings.options, title) if tasks else ({}, {})
+        results, failures = self._sweep(tasks, title, self._board([])) if tasks else ({}, {})
         return self._settle({name: results[name] for name in tasks if name in results}, failures)
 
-    def search(self, search: Search, score: Callable[[Trial], float]) -> list[tuple[Point, int, Trial]]:
+    def search(self, search: "Search", score: Callable[[Trial], float]) -> list[tuple[Point, int, Trial]]:
         """Seek the highest `score`. Gives each point that succeeded, its last budget and that trial."""
 
         def plan(point: Point, budget: int) -> Trial:
@@ -118,18 +132,17 @@ class Lab:
         firsts = [rung[0] for rung in probes]
         if causes := self._train_trunks(firsts, lambda node: node.folder in common, self._board([])):
             raise InputError(next(iter(causes.values())))
-        options = self.settings.options
-        experiment = search.experiment(evaluate, options.seed)
-        outcomes = sweep.run(experiment, options, f"Searching {search.points} points", lambda: None)
+        self.pool.connect()
+        outcomes = search.outcomes(evaluate, self.settings.options)
         reached = [(o.point, o.reports[-1]["budget"]) for o in outcomes if o.failure is None]
         found = [(point, budget, plan(point, budget)) for point, budget in reached]
         self._board([trial for _, _, trial in found]).copy()
         return self._settle(found, {search.name_of(o.point): o.failure for o in outcomes if o.failure})
 
     def _prepare(self, settings: Settings) -> Prepared:
-        return ingest.prepare(settings)
+        return prepare(settings, self.pool)
 
-    def _prepare_choices(self, search: Search) -> None:
+    def _prepare_choices(self, search: "Search") -> None:
         """A trial cannot prepare data, so every data set and extractor that a search may pick comes first."""
         choices = {d.key: d.values for d in search.space if d.key.partition(".")[0] in DATA_SETTINGS}
         for key in (key for key, values in choices.items() if not values):
@@ -154,7 +167,21 @@ class Lab:
                     job = Job(node.folder, trial.name, [node], partial(execute, node, clips), folders[:i])
                     chains.setdefault(folders[0], []).append(job)
                 seen.add(node.folder)
-        return train_all(list(chains.values()), self.settings.options, board.copy_if_due) if chains else {}
+        return self._train_all(list(chains.values()), board) if chains else {}
+
+    def _train_all(self, chains: Sequence[Sequence[Job]], board: Board) -> dict[str, str]:
+        self.pool.connect()
+        from avforensics.engine.train import train_all
+
+        return train_all(chains, self.settings.options, board.copy_if_due)
+
+    def _sweep(
+        self, tasks: Mapping[str, Task], title: str, board: Board
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        self.pool.connect()
+        from avforensics.engine.sweep import sweep
+
+        return sweep(tasks, self.settings.options, title, board.copy_if_due)
 
     def _board(self, trials: Sequence[Trial]) -> Board:
         return Board(storage.join(self.settings.options.output, "tensorboard"), trials)

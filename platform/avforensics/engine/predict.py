@@ -4,12 +4,10 @@ import polars as pl
 import pyarrow as pa
 import ray.data
 
-from avforensics import run, run_folder, storage
+from avforensics import run
+from avforensics.corpus import Cluster
 from avforensics.engine import data
-from avforensics.engine.cluster import connect
 from avforensics.engine.resources import Capacity, assigned_device
-from avforensics.engine.sharing import first_present, require_shared
-from avforensics.settings import Cluster
 
 
 class PredictVideos:
@@ -17,21 +15,19 @@ class PredictVideos:
         self.run = run.Run(folder, assigned_device(), faces)
 
     def __call__(self, block: pa.Table) -> pa.Table:
-        table = self.run.predict(pl.DataFrame(block).select("id", "path").iter_rows())
+        table = self.run.predict(pl.DataFrame(block).select("id", "path").iter_rows(), threads=1)
         return table.drop("frame_scores").to_arrow(compat_level=pl.CompatLevel.oldest())
 
 
-def predict(folder: str, videos: pl.DataFrame, address: str | None, faces: str | None = None) -> pl.DataFrame:
-    with connect(address):
-        require_shared(None, [storage.join(folder, run_folder.DESCRIPTION), *first_present(videos["path"])])
-        block_rows = data.block_rows_for(len(videos))
-        share = Capacity.of_cluster().share(Cluster(), -(-len(videos) // block_rows), small=True)
-        blocks = data.mapped(
-            data.dataset(videos, block_rows, "predict"),
-            PredictVideos,
-            fn_constructor_args=[folder, faces],
-            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=share.at_once),
-            num_cpus=share.cpus,
-            num_gpus=share.gpus,
-        )
-        return pl.concat(data.results(blocks, "Predicting", len(videos)), how="diagonal_relaxed")
+def predict(folder: str, videos: pl.DataFrame, faces: str | None = None) -> pl.DataFrame:
+    block_rows = data.block_rows_for(len(videos))
+    share = Capacity.of_cluster().share(Cluster(), -(-len(videos) // block_rows), small=True)
+    blocks = data.mapped(
+        data.dataset(videos, block_rows, "predict"),
+        PredictVideos,
+        fn_constructor_args=[folder, faces],
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=share.at_once),
+        num_cpus=share.cpus,
+        num_gpus=share.gpus,
+    )
+    return pl.concat(data.results(blocks, "Predicting", len(videos)), how="diagonal_relaxed")

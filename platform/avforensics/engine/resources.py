@@ -5,15 +5,17 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ray
-import torch
 import yaml
 
+from avforensics.corpus import Cluster
 from avforensics.engine.cluster import is_private
 from avforensics.errors import InputError
-from avforensics.settings import Cluster
+
+if TYPE_CHECKING:
+    import torch
 
 MAX_THREADS = 8  # small models gain nothing from more
 MAX_TRIALS_PER_GPU = 4
@@ -104,8 +106,10 @@ class Capacity:
         return Share(cpus, gpus, at_once, min(self.cpus // (at_once * workers) - cpus, MAX_READERS))
 
 
-def assigned_device() -> torch.device:
+def assigned_device() -> "torch.device":
     """In a task or actor: the GPU that Ray gave it, if any, made this thread's current one."""
+    import torch  # tasks that only decode do without it
+
     if not ray.get_gpu_ids():
         return torch.device("cpu")
     from ray.air._internal.torch_utils import get_devices  # data-parallel workers see each other's GPUs

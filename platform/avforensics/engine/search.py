@@ -9,7 +9,9 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
 from avforensics.config import Config
-from avforensics.engine.sweep import Experiment, Point, Report
+from avforensics.corpus import Options
+from avforensics.engine.jobs import Point
+from avforensics.engine.sweep import Experiment, Outcome, Report, run
 from avforensics.errors import InputError
 from avforensics.training.loop import Worker
 
@@ -88,8 +90,8 @@ class Search:
         first = {dimension.key: dimension.landmarks[0] for dimension in self.space}
         return [first] + [first | {d.key: value} for d in self.space for value in d.landmarks[1:]]
 
-    def experiment(self, score: Callable[[Point, int, Worker], float], seed: int) -> Experiment:
-        budgets = self.budgets
+    def outcomes(self, score: Callable[[Point, int, Worker], float], options: Options) -> list[Outcome]:
+        budgets, seed = self.budgets, options.seed
         goal: dict[str, Any] = {"metric": "score", "mode": "max"}
 
         def work(point: Point, worker: Worker) -> Iterator[Report]:
@@ -108,7 +110,8 @@ class Search:
                 "budget", max_t=budgets[-1], grace_period=1, reduction_factor=self.reduction, **goal
             )
         space = {dimension.key: dimension.domain() for dimension in self.space}
-        return Experiment(space, self.points, self.name_of, work, seed, tuning)
+        experiment = Experiment(space, self.points, self.name_of, work, seed, tuning)
+        return run(experiment, options, f"Searching {self.points} points", lambda: None)
 
 
 def _epochs(node: Any, key: str) -> Iterator[tuple[str, float]]:

@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-import polars as pl
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -28,9 +27,9 @@ def require_shared(cache: str | None, inputs: Sequence[str]) -> None:
         places.append({"num_cpus": 1})  # the first worker that the autoscaler brings
     if not places:
         return
-    with marked(cache) if cache else nullcontext(inputs[0]) as marker, plain_errors():
+    with marked(cache) if cache else nullcontext() as marker, plain_errors():
         look = ray.remote(require_visible)
-        ray.get([look.options(**place).remote([marker, *inputs]) for place in places])
+        ray.get([look.options(**place).remote([*([marker] if marker else []), *inputs]) for place in places])
 
 
 @contextmanager
@@ -51,8 +50,3 @@ def require_visible(uris: Sequence[str]) -> None:
                 f"node {ray.util.get_node_ip_address()} cannot see {uri.partition(f'/{MARK}')[0]}: on a "
                 "cluster, it must be on storage that all nodes share, such as s3://... or a network mount"
             )
-
-
-def first_present(paths: pl.Series) -> list[str]:
-    """One of the first few files that the driver can see, to stand for them all."""
-    return [path for path in paths[:20] if storage.exists(path)][:1]

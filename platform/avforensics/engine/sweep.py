@@ -12,13 +12,12 @@ from ray import tune
 from ray.tune.search import BasicVariantGenerator
 
 from avforensics.console import progress
+from avforensics.corpus import Options
 from avforensics.engine.assignment import TRIAL_FAULTS, Assignment, assign, one_line
+from avforensics.engine.jobs import Point, Task
 from avforensics.engine.resources import Capacity
-from avforensics.settings import Options
 from avforensics.training.loop import Worker
 
-Task = Callable[[Worker], Any]  # gives plain data
-Point = dict[str, Any]  # one value for each key of a space
 Report = dict[str, Any]  # flat; a searcher or scheduler reads its `score`
 
 
@@ -40,7 +39,7 @@ class Outcome:
 
 
 def sweep(
-    tasks: Mapping[str, Task], options: Options, title: str, watch: Callable[[], None] = lambda: None
+    tasks: Mapping[str, Task], options: Options, title: str, watch: Callable[[], None]
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """Run each task as a trial of that name. Gives the results, and the causes of those that failed."""
 

@@ -4,7 +4,6 @@ import socket
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
@@ -14,27 +13,19 @@ from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from avforensics import storage
-from avforensics.console import progress
+from avforensics.console import counted, progress
+from avforensics.corpus import Options
 from avforensics.engine.assignment import TRIAL_FAULTS, Assignment, assign, one_line
 from avforensics.engine.cluster import causes, plain_errors
+from avforensics.engine.jobs import Job
 from avforensics.engine.resources import Capacity, assigned_device
 from avforensics.errors import InputError
 from avforensics.keys import digest
-from avforensics.settings import Options
-from avforensics.training.loop import DivergedError, Worker, read_curve
-from avforensics.training.stages import Node
+from avforensics.startup import importing
+from avforensics.training.loop import DivergedError, read_curve
 
 POLL_S = 1.0
 COLLECTIVE_TIMEOUT = timedelta(hours=1)  # workers wait for each other's share of a whole pass
-
-
-@dataclass(frozen=True)
-class Job:
-    key: str
-    trial_name: str
-    nodes: Sequence[Node]  # for the progress display
-    work: Callable[[Worker], None]  # safe to repeat: it does only what is not done
-    needs: tuple[str, ...] = ()  # it is left out if a job with one of these keys has failed
 
 
 def train_all(chains: Sequence[Sequence[Job]], options: Options, watch: Callable[[], None]) -> dict[str, str]:
@@ -43,7 +34,7 @@ def train_all(chains: Sequence[Sequence[Job]], options: Options, watch: Callable
     lanes = [[job for chain in chains[i :: share.at_once] for job in chain] for i in range(share.at_once)]
     jobs = [job for lane in lanes for job in lane]
     models = [n for job in jobs for n in job.nodes if n.stage.training() and not n.is_trained()]
-    title = f"Training {len(models)} model{'s' * (len(models) != 1)}"
+    title = f"Training {counted(len(models), 'model')}"
     pool = ThreadPoolExecutor(len(lanes))
     with assign(options, share) as assignment, progress(title, len(models) or 1) as update:
         running = [pool.submit(_fit, lane, assignment) for lane in lanes]
@@ -73,8 +64,14 @@ def _fit(lane: Sequence[Job], assignment: Assignment) -> None:
     name = "".join(c if c.isalnum() or c in "=.-" else "_" for c in lane[0].trial_name)[:100]
     # Held by reference, so that Ray Train's controller never has to import torch to pass the work on.
     task = ray.put(partial(_work, lane, assignment))
+
+    def start() -> None:
+        with importing():
+            work = ray.get(task)
+        work()
+
     trainer = DataParallelTrainer(
-        lambda: ray.get(task)(),
+        start,
         backend_config=_backend(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=wanted.workers,

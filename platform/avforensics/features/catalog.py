@@ -67,6 +67,9 @@ class Catalog:
         )
         return sum(per_frame) * sum(lengths) // max(len(lengths), 1)
 
+    def is_heavy(self, jobs: pl.DataFrame) -> bool:
+        return any(self.extractors[name].heavy and jobs[name].count() for name in self.stored())
+
     def wanted(self, job: dict) -> Extractors:
         return {name: self.extractors[name] for name in self.stored() if job[name] is not None}
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from avforensics.errors import InputError
 
 Shapes = Mapping[str, tuple[int, ...]]  # per stream, the shape of one frame
+STREAMS = ("visual", "audio")  # what the extractors give
 N_DRAWS = 128
 TRUTH = "truth"  # the stream of true segments, which exists only for a method that names it as a teacher
 

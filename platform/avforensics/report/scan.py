@@ -19,8 +19,7 @@ GENERATED = "This model was trained on generated clips, and says nothing about r
 
 
 def check_output(folder: str, video: str) -> None:
-    if storage.info(folder).is_file:
-        raise InputError(f"{folder} is a file, not a folder")
+    storage.require_folder(folder)
     ours = [storage.join(folder, name) for name in (RESULT, SUBTITLES, REPORT, PREVIEW)]
     if os.path.realpath(video) in map(os.path.realpath, ours):
         raise InputError(f"the report would overwrite {video}; choose another output")

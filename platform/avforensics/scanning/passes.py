@@ -32,7 +32,7 @@ def examine(
     """The result, and a copy of the video for the report if one is wanted."""
     finder, n_threads = detector(face_model or run.config.get("face_model")), usable_threads()
     known, obstacle = _calibration(run, false_alarms)
-    with sharing_cores(1 if run.is_heavy else n_threads):
+    with sharing_cores(run.n_threads):
         with open_video(path, n_threads) as video:
             if not (obstacle or video.source.audio):
                 obstacle = "no_audio", "the file has no audio"
@@ -91,7 +91,7 @@ def _read(
     view, windows = view_for(run.extractors), planned.windows
     chunks = cropped_chunks(video, view, footage, boxes_for(planned.faces, view, known.framing))
     clips = zip(windows, excerpts(chunks, [window.seen for window in windows]), strict=True)
-    n_threads = 1 if run.is_heavy else usable_threads() // 2
+    n_threads = max(run.n_threads // 2, 1)  # the other cores decode
     readings, gaps = [], list(planned.gaps)
     for window, reading in zip(
         windows, ahead(lambda pair: judge.read(run, *pair), clips, n_threads), strict=True

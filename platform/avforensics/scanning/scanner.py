@@ -1,7 +1,8 @@
 """`scan`: one video and one run to a `Scan` and its files. A mistake is refused before torch is loaded."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from avforensics import storage
@@ -33,26 +34,38 @@ def scan(
     ONNX file to find faces with, and `progress` hears the share that is done. Raises `InputError`, with the
     cause, for anything that cannot be used.
     """
+    check(video, model, output, false_alarms)
+
+    from avforensics.run import Run
+    from avforensics.scanning.passes import examine
+
+    run, path = model if isinstance(model, Run) else Run(model), storage.absolute(video)
+    with _naming(video):
+        result, preview = examine(path, run, false_alarms, face_model, progress, output is not None)
+    if output is not None:
+        report.write(result, preview, storage.absolute(output))
+    return result
+
+
+def check(video: Path, model: "Path | Run", output: Path | None, false_alarms: float) -> None:
+    """Raise what `scan` would about its arguments, as far as that shows without loading the model."""
     alarms.check_rate(false_alarms)
-    path, folder = storage.absolute(video), None if output is None else storage.absolute(output)
+    path = storage.absolute(video)
     try:
         path.encode()
     except UnicodeEncodeError as error:
         raise InputError(f"{os.fspath(video)}: the name is not UTF-8; rename the file") from error
-    try:
+    with _naming(video):
         probe(path)
-        if folder:
-            report.check_output(folder, path)
-        if isinstance(model, str | os.PathLike):
-            describe(storage.absolute(model))
+    if output is not None:
+        report.check_output(storage.absolute(output), path)
+    if isinstance(model, str | os.PathLike):
+        describe(storage.absolute(model))
 
-        from avforensics.run import Run
-        from avforensics.scanning.passes import examine
 
-        run = model if isinstance(model, Run) else Run(model)
-        result, preview = examine(path, run, false_alarms, face_model, progress, with_preview=bool(folder))
+@contextmanager
+def _naming(video: Path) -> Iterator[None]:
+    try:
+        yield
     except DecodeError as error:
         raise DecodeError(f"{os.fspath(video)}: {error}") from error
-    if folder:
-        report.write(result, preview, folder)
-    return result

@@ -11,16 +11,16 @@ from avforensics.run import Run
 from avforensics.training.trial import Trial
 
 
-def saved_run(lab: Lab, trial: Trial) -> str:
+def saved_run(trial: Trial) -> str:
     """A finished trial as a run in the cache, where every worker can read it."""
     folder = storage.join(trial.folder, "run")
-    trial.save(lab.data(trial.settings), folder)
+    trial.save_model(folder)
     return folder
 
 
 def trained_run(lab: Lab) -> str:
     """The lab's own settings, trained."""
-    return saved_run(lab, *lab.complete([lab.plan("train")]))
+    return saved_run(*lab.complete([lab.plan("train")]))
 
 
 class Subject:
@@ -29,8 +29,12 @@ class Subject:
     def __init__(self, run: Run, path: str, clip: Clip | None = None) -> None:
         view = view_for(run.extractors)
         self.run, self.path, self.is_cropped = run, path, view.faces == "track"
-        self.clip = clip or (read_face if self.is_cropped else read_clip)(path)
+        self.clip = clip or self.read(path)
         self.view = placed(path, view)
+
+    def read(self, path: str) -> Clip:
+        """This or another video, cropped if the run would crop it."""
+        return (read_face if self.is_cropped else read_clip)(path)
 
     def mouth(self) -> Box:
         return MOUTH if self.is_cropped else placed_box(self.path, MOUTH)

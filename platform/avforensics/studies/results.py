@@ -123,6 +123,16 @@ def seed_verdict(table: pl.DataFrame, by: str, column: str) -> str:
     return f"{opening}. Worse beyond seed noise {TEST}: {', '.join(map(str, worse))}{rest}."
 
 
+def check_output(folder: str) -> None:
+    """A study replaces an earlier study's files, and no others."""
+    if not storage.exists(storage.join(folder, "results.parquet")):
+        for uri in filter(
+            storage.exists,
+            (storage.join(folder, name) for name in ("results.csv", "report.html", "failed.csv")),
+        ):
+            raise InputError(f"the study would overwrite {uri}; choose another output")
+
+
 def open_page(lab: Lab, title: str) -> Page:
     """A report that starts by saying what was measured on."""
     settings, data = lab.settings, lab.data()
@@ -159,7 +169,7 @@ def publish(
             "In dev and test these count as clips in which nothing was found. failed.csv lists them all."
         )
         page.table(failed.head(MAX_LISTED_FAILURES))
-    for name, content in (("results.csv", table), ("results.parquet", table), ("failed.csv", failed)):
+    for name, content in (("results.parquet", table), ("results.csv", table), ("failed.csv", failed)):
         write_table(content, storage.join(output, name))
     page.write(storage.join(output, "report.html"))
     print_table(shown)

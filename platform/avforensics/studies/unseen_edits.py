@@ -52,7 +52,7 @@ class UnseenEdits:
                     {"edit": word, "in_training": seen, **_figures(trial.predictions(), truth, protocol)}
                 )
         if mixes and "all kinds" in trials:
-            made = self._forge_and_score(lab, saved_run(lab, trials["all kinds"]), pooled, mixes)
+            made = self._forge_and_score(lab, saved_run(trials["all kinds"]), pooled, mixes)
             found = predictions.conform(made.select("id", "score", segments="proposals"))
             truth = conform(
                 made.select("id", "category", "segments", path="id", label=pl.col("category") != "real")
@@ -117,7 +117,7 @@ def _score_edits(
         for number, path, donor_path in clips.iter_rows():
             subject = Subject(run, path)
             clip, mouth = subject.clip, subject.mouth()
-            donor = Subject(run, donor_path).clip if donor_path else None
+            donor = subject.read(donor_path) if donor_path else None
             donor = donor if donor and donor.frames.shape[1:] == clip.frames.shape[1:] else None
             rows.append(score(number, "real", clip, []))
             for (kind, mix), draw in zip(

@@ -21,13 +21,21 @@ from avforensics.keys import digest, key_of
 from avforensics.methods.base import TRUTH
 from avforensics.report.tables import write_table
 from avforensics.settings import Settings
-from avforensics.timeline import FPS
+from avforensics.timeline import to_fractional_frames
 from avforensics.training import stages
 from avforensics.training.loop import Point, Worker, read_curve
 from avforensics.training.stages import Node
 
 HELD_OUT = ("dev", "test")
 MAX_CALIBRATION_CLIPS = 20_000  # their frame scores are held at once
+RUN_FILES = (
+    "metrics.json",
+    "split.csv",
+    "failed.csv",
+    calibration.FILE,
+    *(f"{split}/{predictions.SEGMENTS_FILE}" for split in HELD_OUT),
+)
+UNFINISHED = ".unfinished-run"  # marks the files of an interrupted save as ours
 LIBRARIES = ("avforensics", "torch", "ray", "av", "numpy", "polars")
 
 
@@ -74,7 +82,7 @@ class Prepared:
 def _reach(segments: list[list[float]], first: int, n_frames: int) -> np.ndarray:
     """Boundaries keep their fractions of a frame."""
     reach, centres = np.zeros((n_frames, 2), np.float32), np.arange(n_frames) + 0.5
-    for start, end in (np.reshape(segments, (-1, 2)) * FPS - first).clip(0, n_frames):
+    for start, end in (to_fractional_frames(segments).reshape(-1, 2) - first).clip(0, n_frames):
         inside = (centres >= start) & (centres < end)
         reach[inside] = np.stack([centres - start, end - centres], 1)[inside]
     return reach
@@ -165,31 +173,37 @@ class Trial:
     def curve(self, stage_name: str) -> list[Point]:
         return read_curve(self.node(stage_name).folder)
 
-    def check_output(self, folder: str) -> None:
-        """Refuse to put this run where another one, or anything else of the user's, would be overwritten."""
-        ours = storage.join(folder, run_folder.DESCRIPTION)
-        if storage.exists(ours):
-            if run_folder.describe(folder)["identity"] != self.identity:
-                raise InputError(f"{folder} holds another run; choose another output or delete that folder")
-        elif storage.exists(folder) and not storage.is_dir(folder):
-            raise InputError(f"{folder} is a file, not a folder")
-
     @property
     def identity(self) -> str:
         return self.nodes[-1].folder.rpartition("-")[2]
 
+    def calibration(self, data: Prepared) -> bytes:
+        """The content of a run's `calibration.json`. It decodes some clips, so it is made once."""
+        if not storage.exists(self.file(calibration.FILE)):
+            dev = data.manifest.filter(split="dev")["id"]
+            framed = self.frame_scores(dev.sample(min(len(dev), MAX_CALIBRATION_CLIPS), seed=0))
+            found = self.predictions().join(framed, "id")
+            calibration.save(self.folder, self.settings.extractors, data.manifest, found)
+        return storage.read_bytes(self.file(calibration.FILE))
+
+    def check_output(self, folder: str) -> None:
+        """Refuse to put this run where another one, or anything else of the user's, would be overwritten."""
+        if storage.exists(storage.join(folder, run_folder.DESCRIPTION)):
+            if run_folder.describe(folder)["identity"] != self.identity:
+                raise InputError(f"{folder} holds another run; choose another output or delete that folder")
+        elif not storage.exists(storage.join(folder, UNFINISHED)):
+            weights = (run_folder.weights_file(folder, node.stage.name) for node in self.nodes)
+            others = (storage.join(folder, name) for name in RUN_FILES)
+            for uri in filter(storage.exists, [*weights, *others]):
+                raise InputError(f"the run would overwrite {uri}; choose another output")
+
     def save(self, data: Prepared, folder: str) -> None:
         """Copy out of the cache all that a run holds."""
+        storage.write_bytes(storage.join(folder, UNFINISHED), b"")
         storage.remove(storage.join(folder, run_folder.DESCRIPTION))
-        shapes = {}
         for node in self.nodes:
-            name = node.stage.name
-            shapes[name] = json.loads(storage.read_bytes(node.file(stages.SHAPES)))
-            storage.write_bytes(
-                run_folder.weights_file(folder, name), storage.read_bytes(node.file(stages.WEIGHTS))
-            )
             if curve := read_curve(node.folder):
-                write_table(pl.DataFrame(curve), storage.join(folder, "curves", f"{name}.csv"))
+                write_table(pl.DataFrame(curve), storage.join(folder, "curves", f"{node.stage.name}.csv"))
         write_table(data.manifest.select("id", "split"), storage.join(folder, "split.csv"))
         write_table(data.failed, storage.join(folder, "failed.csv"))
         table = self.predictions()
@@ -199,9 +213,22 @@ class Trial:
         storage.write_bytes(
             storage.join(folder, "metrics.json"), storage.read_bytes(self.file("metrics.json"))
         )
-        dev = data.manifest.filter(split="dev")["id"]
-        framed = self.frame_scores(dev.sample(min(len(dev), MAX_CALIBRATION_CLIPS), seed=0))
-        calibration.save(folder, self.settings.extractors, data.manifest, table.join(framed, "id"))
+        storage.write_bytes(storage.join(folder, calibration.FILE), self.calibration(data))
+        self.save_model(folder)
+        storage.remove(storage.join(folder, UNFINISHED))
+
+    def save_model(self, folder: str) -> None:
+        """As much of a run as `Run` needs."""
+        shapes = {}
+        for node in self.nodes:
+            name = node.stage.name
+            shapes[name] = json.loads(storage.read_bytes(node.file(stages.SHAPES)))
+            weights = storage.read_bytes(node.file(stages.WEIGHTS))
+            storage.write_bytes(run_folder.weights_file(folder, name), weights)
+        for stream in self.settings.extractors:
+            source = self.settings.config[stream].get("run")
+            if source and storage.exists(storage.join(source, run_folder.DESCRIPTION)):
+                run_folder.copy_model(source, run_folder.extractor_run(folder, stream))
         description = {
             "format": run_folder.FORMAT,
             "identity": self.identity,
@@ -210,6 +237,5 @@ class Trial:
             "config": self.settings.config,
             "shapes": shapes,
         }
-        storage.write_bytes(
-            storage.join(folder, run_folder.DESCRIPTION), json.dumps(description, indent=1).encode()
-        )
+        content = json.dumps(description, indent=1).encode()
+        storage.write_bytes(storage.join(folder, run_folder.DESCRIPTION), content)

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from avforensics.errors import InputError
-from avforensics.methods.base import Batch, Detections, Model, Schedule, Shapes, Stage
+from avforensics.methods.base import STREAMS, Batch, Detections, Model, Schedule, Shapes, Stage
 from avforensics.methods.frames import masked_mean, reach_of_runs, windowed
 from avforensics.methods.fused import pictures, sounds
 from avforensics.methods.fused.draws import Draws
@@ -46,7 +46,7 @@ class Fused(Stage):
         return (self,)
 
     def inputs(self) -> tuple[str, ...]:
-        return ("visual", "audio")
+        return STREAMS
 
     def training(self) -> Schedule:
         return self.schedule

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from avforensics.errors import InputError
-from avforensics.methods.base import Batch, Model, Schedule, Shapes, Stage
+from avforensics.methods.base import STREAMS, Batch, Model, Schedule, Shapes, Stage
 from avforensics.methods.frames import masked_mean, mlp
-from avforensics.methods.gem_tfl.enhance import STREAMS, Enhancement, Enhancer
+from avforensics.methods.gem_tfl.enhance import Enhancement, Enhancer
 from avforensics.methods.gem_tfl.lad import TINY, Decomposition, Lad
 
 REFERENCE_FRAMES = 75

@@ -7,11 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from avforensics.errors import InputError
-from avforensics.methods.base import Batch, Shapes
+from avforensics.methods.base import STREAMS, Batch, Shapes
 from avforensics.methods.frames import TimeConv, mlp, windowed
 from avforensics.methods.stems import Stem
 
-STREAMS = ("visual", "audio")
 WINDOW_FRAMES, CONTEXT_FRAMES = 750, 25  # attention spans at most 30 s
 
 

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from avforensics.errors import InputError
-from avforensics.methods.base import Batch, Detections, Model, Schedule, Shapes, Stage
-from avforensics.methods.gem_tfl.enhance import STREAMS, Enhancement, Enhancer
+from avforensics.methods.base import STREAMS, Batch, Detections, Model, Schedule, Shapes, Stage
+from avforensics.methods.gem_tfl.enhance import Enhancement, Enhancer
 from avforensics.methods.pyramid import Points, Pyramid
 
 

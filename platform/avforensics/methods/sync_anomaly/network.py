@@ -9,7 +9,6 @@ from avforensics.devices import mixed_precision
 from avforensics.methods.base import Batch
 from avforensics.methods.frames import windowed
 
-STREAMS = ("visual", "audio")
 WINDOW_FRAMES = 5
 BLOCK_FRAMES, CONTEXT_FRAMES = 256, 8  # a long clip is encoded in overlapping blocks
 

@@ -9,10 +9,10 @@ from torch.distributed.nn.functional import all_reduce
 
 from avforensics.errors import InputError
 from avforensics.features.log_mel import N_BANDS
-from avforensics.methods.base import Batch, Model, Schedule, Shapes, Stage
+from avforensics.methods.base import STREAMS, Batch, Model, Schedule, Shapes, Stage
 from avforensics.methods.frames import masked_mean
 from avforensics.methods.sync_anomaly import delays
-from avforensics.methods.sync_anomaly.network import STREAMS, WINDOW_FRAMES, SyncNetwork
+from avforensics.methods.sync_anomaly.network import WINDOW_FRAMES, SyncNetwork
 from avforensics.methods.sync_anomaly.paper import PaperNetwork
 from avforensics.methods.sync_anomaly.small import SmallNetwork
 
