@@ -36,6 +36,7 @@ PRIVATE = {
     "NCCL_SOCKET_IFNAME": LOOPBACK_INTERFACE,
 }
 THRIFTY = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # how soon the end of a training is noticed
     "RAY_worker_niceness": "0",  # Ray's own 15 would give the run a thirtieth of a busy core
     "RAY_idle_worker_killing_time_threshold_ms": "60000",  # not 1 s: a new reader imports torch again
     # glibc otherwise returns each batch's tensors to the kernel and faults them in again: a fifth of a step.

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -134,9 +134,7 @@ def _run_trial(point: Point, shared: ray.ObjectRef, assignment: Assignment) -> N
         _unpacked[shared.hex()] = ray.get(shared)
     name_of, work = _unpacked[shared.hex()]
     try:
-        worker = assignment.worker(name_of(point))
-        # Starting Ray Data would cost a small trial more than its work.
-        for report in work(point, replace(worker, read=worker.samples)):
+        for report in work(point, assignment.worker(name_of(point))):
             tune.report(report)
     except TRIAL_FAULTS as error:
         tune.report({"failure": one_line(error), "score": 0.0})  # a searcher learns to keep away

@@ -10,13 +10,14 @@ from functools import partial
 import ray.train
 import torch
 from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from avforensics import storage
 from avforensics.console import counted, progress
 from avforensics.corpus import Options
 from avforensics.engine.assignment import TRIAL_FAULTS, Assignment, assign, one_line
-from avforensics.engine.cluster import causes, plain_errors
+from avforensics.engine.cluster import causes, is_private, plain_errors
 from avforensics.engine.jobs import Job
 from avforensics.engine.resources import Capacity, assigned_device
 from avforensics.errors import InputError
@@ -70,7 +71,7 @@ def _fit(lane: Sequence[Job], assignment: Assignment) -> None:
             work = ray.get(task)
         work()
 
-    trainer = DataParallelTrainer(
+    trainer = _Trainer(
         start,
         backend_config=_backend(),
         scaling_config=ray.train.ScalingConfig(
@@ -94,6 +95,13 @@ def _fit(lane: Sequence[Job], assignment: Assignment) -> None:
                 "the same command goes on from the last checkpoint"
             ) from error
         raise
+
+
+class _Trainer(DataParallelTrainer):
+    def _create_default_callbacks(self) -> list:
+        # The cleaner asks Ray's API server, which a private cluster lacks, and each run would end 12 s late.
+        unwanted = PlacementGroupCleanerCallback if is_private() else ()
+        return [hook for hook in super()._create_default_callbacks() if not isinstance(hook, unwanted)]
 
 
 def _backend() -> ray.train.BackendConfig:

@@ -72,7 +72,7 @@ def _test(folder: str, data: Prepared, split: str, worker: Worker) -> list[dict[
     wanted = pl.col("split").is_not_null() if split == "all" else pl.col("split") == split
     run, truth = Run(folder, worker.device), data.manifest.filter(wanted)
     clips = by_length(data.clips.filter(wanted))
-    scored = run.score(zip(clips.table["id"], worker.read(clips), strict=True))
+    scored = run.score(zip(clips.table["id"], worker.samples(clips), strict=True))
     table = detections.gather([scored], data.failed.filter(wanted))
     result = metrics.evaluate(table, truth, run.config["protocol"], breakdown=True)
     overall = {**result, "n_fake": int((truth["label"] == 1).sum())}

@@ -43,7 +43,7 @@ class Worker:
     held_bytes: int = HELD_BYTES
 
     def samples(self, clips: Clips) -> Iterator[Sample]:
-        """For a single pass. A small set is read by this process, sooner than any reader could start."""
+        """A small set is read by this process, sooner than any reader could start."""
         return clips.read() if is_small(clips, self.held_bytes) else self.read(clips)
 
     def barrier(self) -> None:

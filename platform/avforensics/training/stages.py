@@ -165,7 +165,9 @@ def _fit(node: Node, clips: Clips, worker: Worker) -> None:
             raise InputError(
                 f"a batch of {schedule.batch_size} cannot be shared by {worker.n_workers} workers"
             )
-        feed = Feed(clips, schedule, node.seed, worker.read, worker.rank, worker.n_workers, worker.held_bytes)
+        feed = Feed(
+            clips, schedule, node.seed, worker.samples, worker.rank, worker.n_workers, worker.held_bytes
+        )
         train(model, feed, node.folder, worker, node.stage.name)
     if worker.rank == 0 and not node.is_trained():  # another trial may have finished it meanwhile
         storage.write_bytes(node.file(SHAPES), json.dumps(shapes).encode())
