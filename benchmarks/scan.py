@@ -1,6 +1,6 @@
 """How `scan` does on real footage, on pasted forgeries, on long real videos, and in speed.
 
-python benchmarks/scan.py RUN DATA WORK [--real DIR...] [--parts real pasted alarms long]
+python benchmarks/scan.py RUN DATA WORK [--real DIR...] [--parts real pasted alarms lengths long]
 
 DATA is a data set of short face crops in LAV-DF's layout, the one RUN was trained on. WORK keeps the videos
 that are made from it, for the next time.
@@ -13,7 +13,6 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from fractions import Fraction
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -21,23 +20,24 @@ import av
 import numpy as np
 import polars as pl
 
-from avforensics import Scan, metrics, predictions, scan
+from avforensics import Scan, calibration, metrics, predictions, scan
 from avforensics.datasets import manifest
 from avforensics.datasets.lavdf import LavDf
 from avforensics.errors import InputError
 from avforensics.media.clip import View
 from avforensics.media.decode import read_clip
+from avforensics.media.encode import audio_frame
 from avforensics.run import Run
+from avforensics.scanning.alarms import FALSE_ALARMS, bar, log_odds
 from avforensics.timeline import FPS, SAMPLE_RATE, to_frames
 
 RATE = 30
 LONG_DISTINCT = 40
+N_DRAWN = 2000
 
 
 def add_sound(container: av.container.OutputContainer, stream: av.AudioStream, audio: np.ndarray) -> None:
-    samples = av.AudioFrame.from_ndarray(audio[None], "fltp", "mono")
-    samples.sample_rate, samples.time_base, samples.pts = SAMPLE_RATE, Fraction(1, SAMPLE_RATE), 0
-    container.mux(stream.encode(samples) + stream.encode(None))
+    container.mux(stream.encode(audio_frame(audio)) + stream.encode(None))
 
 
 def paste(source: str, target: Path, height: int, seed: int) -> Path:
@@ -135,6 +135,27 @@ def alarms(run: Run, genuine: pl.DataFrame, work: Path) -> None:
         tally(f"real clips, {size} a video", [scan(video, run) for video in videos])
 
 
+def lengths(run: Run, clips: pl.DataFrame, split: str) -> None:
+    """Videos made up of the split's stored scores, a clip a window, and none twice."""
+    known, rng = calibration.load(run.folder), np.random.default_rng(0)
+    found = clips.select("id", "label").join(predictions.read(f"{run.folder}/{split}"), "id")
+    genuine, forged = (
+        log_odds(found.filter(label=label)["segments"].list.first().arr.first()) for label in (0, 1)
+    )
+    print("| Windows | Real videos called forged | One edit found | Edits found, one in ten windows |")
+    for n_windows in (1, 10, 50, 150):
+        outcomes = []
+        for _ in range(N_DRAWN):
+            windows = rng.choice(genuine, min(n_windows, len(genuine)), replace=False)
+            shares = [windows.max() > bar(known.null, known.ceiling, windows, FALSE_ALARMS).level]
+            for n_edits in (1, max(n_windows // 10, 1)):
+                edits = rng.choice(forged, n_edits)
+                level = bar(known.null, known.ceiling, [*windows[n_edits:], *edits], FALSE_ALARMS).level
+                shares.append(np.mean(edits > level))
+            outcomes.append(shares)
+        print(f"| {len(windows)} |", *(f"{share:.1%} |" for share in np.mean(outcomes, 0)))
+
+
 def long(run: Run, genuine: pl.DataFrame, forged: pl.DataFrame, work: Path, long_s: int) -> None:
     """The whole command, report included, in a process of its own."""
     sources = [*genuine["path"].head(LONG_DISTINCT), forged["path"][0]]
@@ -166,7 +187,7 @@ def main() -> None:
     parser.add_argument("--split", default="test")
     parser.add_argument("--clips", type=int, default=1000, help="at most so many of each class")
     parser.add_argument("--seconds", type=int, default=600, help="of the long video")
-    parser.add_argument("--parts", nargs="+", default=["real", "pasted", "alarms", "long"])
+    parser.add_argument("--parts", nargs="+", default=["real", "pasted", "alarms", "lengths", "long"])
     args = parser.parse_args()
     run, work = Run(args.run), args.work / f"{args.split}-{args.clips}"
     work.mkdir(parents=True, exist_ok=True)
@@ -176,6 +197,7 @@ def main() -> None:
         "real": lambda: real(run, args.real),
         "pasted": lambda: pasted(run, forged, work),
         "alarms": lambda: alarms(run, genuine, work),
+        "lengths": lambda: lengths(run, clips, args.split),
         "long": lambda: long(run, genuine, forged, work, args.seconds),
     }
     for name in args.parts:

@@ -36,6 +36,14 @@ def test_a_long_video_keeps_its_power_however_many_edits_it_has():
         assert alarms.bar(null, CEILING, quiet + [least + 1] * n_edits, 0.05).level == least
 
 
+def test_an_edit_stands_out_in_a_long_video_of_easy_and_hard_speakers():
+    rng, n_found = np.random.default_rng(0), 0
+    for _ in range(100):
+        null, hard, easy = rng.normal(-0.5, 1, 40), rng.normal(-0.5, 1, 150), rng.normal(-4, 0.5, 850)
+        n_found += alarms.bar(null.tolist(), CEILING, [*hard, *easy, 4.5], 0.05).level < 4.5
+    assert n_found >= 80
+
+
 def test_a_rate_needs_enough_clips():
     assert alarms.one_window(range(19), 0.05) == 18 and alarms.one_window(range(99), 0.05) == 94
     with pytest.raises(InputError, match="needs 99 real validation clips"):

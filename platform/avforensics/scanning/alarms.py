@@ -17,7 +17,9 @@ FALSE_ALARMS = 0.05
 THRESHOLD = 0.5  # of a calibrated score
 MIN_SCALE = 0.5
 TAIL_SHARE = 0.2
-PRIOR_WINDOWS = 2  # the validation clips' tail counts as so many windows of a video's own
+TAIL_RATE, GAP_RATE = 0.3, 0.5  # shares of the false-alarm rate; the rest is for error in the prior
+GAP_WINDOWS = 8
+PRIOR_WINDOWS = 3  # the validation clips' tail counts as so many windows of a video's own
 DOUBT = 1.2  # widens a tail that was estimated from few windows
 
 
@@ -65,30 +67,51 @@ def bar(null: Sequence[float], ceiling: float, windows: Sequence[float], false_a
 
     More windows give more chances, so the bar rises, along a Pareto tail that ends at `ceiling`: no real
     window scores above the most blatant forgery. How far it must rise depends on the speaker, which minutes
-    of validation clips cannot tell. The video's own quiet windows say it better.
+    of validation clips cannot tell. The video's own windows say it better, in two ways that share the rate.
     """
+
+    def stretched(values: ArrayLike) -> NDArray[np.float64]:  # on this scale the tail is exponential
+        return -np.log(np.maximum(ceiling - np.asarray(values), 1e-6))
+
     level = least = one_window(null, false_alarms)
-    if len(windows) > 1:
-
-        def stretched(values: ArrayLike) -> NDArray[np.float64]:  # on this scale the tail is exponential
-            return -np.log(ceiling - np.asarray(values))
-
-        quiet = [value for value in windows if value <= least]  # the others may be edits
-        usual, limit = _usual_scale(stretched(null)), float(stretched(least))
-        reach = _reach(stretched(quiet), limit, usual, false_alarms) if quiet else limit
+    n_quiet = sum(value <= least for value in windows)  # the others may be edits
+    if len(windows) > 1 and n_quiet:
+        usual, rising = _usual_scale(stretched(null)), np.sort(stretched(windows))
+        reach = min(
+            _extrapolated(rising[:n_quiet], float(stretched(least)), usual, TAIL_RATE * false_alarms),
+            _before_gap(rising, n_quiet, usual, GAP_RATE * false_alarms),
+        )
         level = max(least, ceiling - math.exp(-reach))
     return Bar(level, max(_usual_scale(np.array(null)), MIN_SCALE))
 
 
-def _reach(quiet: NDArray[np.float64], limit: float, usual: float, false_alarms: float) -> float:
-    """What the highest value passes at that rate, from an exponential tail seen only below `limit`."""
+def _extrapolated(quiet: NDArray[np.float64], limit: float, usual: float, rate: float) -> float:
+    """What the highest value passes at that rate, from an exponential tail seen only below `limit`.
+
+    No number of edits moves it, but it lies far too high where the windows are a mix, as of several speakers.
+    """
     foot, excesses = _tail(quiet)
     weight, room = len(excesses) + PRIOR_WINDOWS, max(limit - foot, 1e-6)
     scale = seen = max((excesses.sum() + PRIOR_WINDOWS * usual) / weight, 1e-6)
     for _ in range(20):  # the cut makes the tail look shorter than it is
         scale = seen + len(excesses) / weight * room / math.expm1(min(room / scale, 50))
     scale *= 1 + DOUBT * math.sqrt(len(excesses)) / weight
-    return foot + scale * math.log((len(excesses) + 1) / false_alarms)
+    return foot + scale * math.log((len(excesses) + 1) / rate)
+
+
+def _before_gap(rising: NDArray[np.float64], n_quiet: int, usual: float, rate: float) -> float:
+    """Going up from the quiet windows, the reach of the last one that the next does not leave far behind.
+
+    In an exponential tail, the top gap over the mean of k excesses below it passes c at the rate
+    (1 + c / k) ** -k. Many edits of all strengths leave no gap.
+    """
+    for n_real in range(n_quiet, len(rising) + 1):
+        k = min(int(n_real * TAIL_SHARE), GAP_WINDOWS)
+        top, weight = rising[n_real - 1 - k : n_real], k + PRIOR_WINDOWS
+        reach = top[-1] + ((top - top[0]).sum() + PRIOR_WINDOWS * usual) * (rate ** (-1 / weight) - 1)
+        if n_real == len(rising) or rising[n_real] > reach:
+            break
+    return float(reach)
 
 
 def _usual_scale(null: NDArray[np.float64]) -> float:
