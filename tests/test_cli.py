@@ -9,6 +9,7 @@ import pytest
 
 from avforensics.cli import main
 from avforensics.config import choices, compose
+from avforensics.datasets.folder import listed_videos
 from avforensics.settings import Settings
 
 
@@ -136,6 +137,19 @@ def test_a_submission_holds_every_listed_video_readable_or_not(lab, run_folder, 
         "empty.mp4": "empty file",
         "missing.mp4": "no such file",
     }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a, b.mp4\nc/d.MOV\n",
+        'My videos\nfile,label\n"a, b.mp4",0\n,\nc/d.MOV,1\n',
+        "name;score\na, b.mp4;0,5\nc/d.MOV;1\na, b.mp4;0,5",
+    ],
+)
+def test_a_list_may_be_a_table(tmp_path, text):
+    (tmp_path / "list.csv").write_text(text)
+    assert listed_videos(tmp_path / "list.csv", [tmp_path])["id"].to_list() == ["a, b.mp4", "c/d.MOV"]
 
 
 def test_predict_says_which_stream_was_forged(make_lab, tmp_path):

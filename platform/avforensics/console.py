@@ -12,12 +12,16 @@ from avforensics.errors import printable
 
 LOG_EVERY_S = 20.0
 N_FAILURES = 5
+UNFOLDED_COLUMNS = 240
 Update = Callable[[float, str], None]  # how much is done, and a note
 
 
 def console(stderr: bool = True) -> Console:
-    """Names of users' files are text, never markup."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    """Names of users' files are text, never markup. In a file or pipe, tables are not folded."""
+    out = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not out.is_terminal:
+        out.width = UNFOLDED_COLUMNS
+    return out
 
 
 def say(line: str, stderr: bool = True) -> None:
@@ -66,4 +70,5 @@ def progress(title: str, total: float) -> Iterator[Update]:
                 say(f"{title}: {done / total:.0%} {note}".rstrip())
 
         yield update
-    say(f"{title}: done in {time.monotonic() - began:.0f} s")
+    if (taken_s := time.monotonic() - began) >= 1:
+        say(f"{title}: done in {taken_s:.0f} s")

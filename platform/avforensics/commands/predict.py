@@ -4,10 +4,9 @@ import argparse
 
 import polars as pl
 
-from avforensics import predictions, run_folder, storage, tables
+from avforensics import predictions, run_folder, storage
 from avforensics.console import counted, say, say_failures
-from avforensics.datasets.folder import find_videos
-from avforensics.datasets.manifest import file_names, paths_under
+from avforensics.datasets.folder import find_videos, listed_videos
 from avforensics.engine.pool import Pool
 from avforensics.errors import InputError
 from avforensics.report.tables import write_table
@@ -20,7 +19,7 @@ def run(args: argparse.Namespace) -> None:
     folder, output = storage.absolute(args.run), storage.absolute(args.output)
     run_folder.describe(folder)
     storage.require_folder(output)
-    videos = _listed(args.list, args.paths) if args.list else find_videos(args.paths)
+    videos = listed_videos(args.list, args.paths) if args.list else find_videos(args.paths)
     table = _predict(folder, videos, args.faces, args.address)
     failed = table.select("id", "error").drop_nulls()
     if len(failed) == len(table):
@@ -50,12 +49,3 @@ def _predict(folder: str, videos: pl.DataFrame, faces: str | None, address: str 
 
             parts.append(predict(folder, left, faces))
     return pl.concat(parts, how="diagonal_relaxed")
-
-
-def _listed(uri: str, paths: list[str]) -> pl.DataFrame:
-    if len(paths) != 1 or not storage.is_dir(folder := storage.absolute(paths[0])):
-        raise InputError("--list needs exactly one PATH: the folder that its names are relative to")
-    names = tables.read_lines(storage.absolute(uri)).unique(maintain_order=True)
-    if names.is_empty():
-        raise InputError(f"{uri} lists no video")
-    return pl.DataFrame({"id": names, "path": paths_under(folder, file_names(names))})

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from avforensics import storage, tables
-from avforensics.datasets.manifest import SPLIT_NAMES, conform, paths_under
+from avforensics.datasets.manifest import SPLIT_NAMES, conform, file_names, paths_under
 from avforensics.errors import InputError
 
 VIDEO_SUFFIXES = "mp4 m4v mov mkv webm avi mpg mpeg mts m2ts ts flv wmv ogv 3gp mxf".split()  # noqa: SIM905
+VIDEO_SUFFIX = rf"\.(?i:{'|'.join(VIDEO_SUFFIXES)})"
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def list_videos(root: str) -> pl.DataFrame:
     if not storage.is_dir(root):
         raise InputError(f"{root}: no such folder")
     names = pl.Series("id", storage.list_files(root), pl.String)
-    is_video = names.str.contains(rf"(?i)\.({'|'.join(VIDEO_SUFFIXES)})$") & ~names.str.contains(r"(^|/)\.")
+    is_video = names.str.contains(f"{VIDEO_SUFFIX}$") & ~names.str.contains(r"(^|/)\.")
     if not is_video.any():
         raise InputError(f"{root}: holds no videos ({', '.join(VIDEO_SUFFIXES)})")
     names = names.filter(is_video)
@@ -67,6 +68,19 @@ def find_videos(paths: list[str]) -> pl.DataFrame:
             f"{first} and {second} would both be named {clashes['id'][0]}; give a folder above both"
         )
     return videos
+
+
+def listed_videos(uri: str, paths: list[str]) -> pl.DataFrame:
+    """`id` and `path` of the names in a list, which may have a title, quotes and further columns."""
+    if len(paths) != 1 or not storage.is_dir(folder := storage.absolute(paths[0])):
+        raise InputError("--list needs exactly one PATH: the folder that its names are relative to")
+    lines = tables.read_lines(storage.absolute(uri))
+    lines = lines.filter(~lines.str.contains(r"^[;,\s]*$"))
+    cells = lines.str.extract(rf'^"?(.*?{VIDEO_SUFFIX})"?\s*(?:[;,\t].*)?$')
+    if cells.null_count() == len(cells):
+        raise InputError(f"{uri} lists no video ({', '.join(VIDEO_SUFFIXES)})")
+    names = cells.fill_null(lines).slice(cells.is_not_null().arg_max() or 0).unique(maintain_order=True)
+    return pl.DataFrame({"id": names, "path": paths_under(folder, file_names(names))})
 
 
 def _folder_named(words: str) -> pl.Expr:
