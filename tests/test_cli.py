@@ -157,7 +157,8 @@ def test_predict_says_which_stream_was_forged(make_lab, tmp_path):
     lab.train(trial := lab.plan("fused"))
     trial.save(lab.data(), str(tmp_path / "run"))
     main(["predict", str(tmp_path / "run"), lab.data().manifest["path"][0], "--output", str(tmp_path)])
-    assert pl.read_csv(tmp_path / "details.csv").columns == ["id", "score", "video_forged", "audio_forged"]
+    columns = pl.read_csv(tmp_path / "details.csv").columns
+    assert columns == ["id", "score", "video_forged", "audio_forged", "audio_offset_s"]
 
 
 def test_forge_writes_a_benchmark_that_loads(lab, tmp_path):

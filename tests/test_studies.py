@@ -80,7 +80,6 @@ def test_unseen_edits(make_lab):
         make_lab,
         "study=unseen_edits",
         "method=fused",
-        "study.held_out=[video]",
         "study.forged=['audio:buzz+video:paste']",
         "study.max_clips=3",
     )

@@ -6,8 +6,8 @@ from avforensics.errors import InputError
 from avforensics.media.clip import View
 from avforensics.media.decode import apply_view
 from avforensics.media.synthetic import talking_head
-from avforensics.methods.base import N_DRAWS
-from avforensics.methods.fused import pictures, sounds
+from avforensics.methods.base import N_DRAWS, Batch, Detections
+from avforensics.methods.fused import offsets, pictures, sounds
 from avforensics.methods.fused.draws import Draws
 from avforensics.methods.fused.edits import Edits
 from avforensics.methods.fused.voices import retime
@@ -87,3 +87,26 @@ def test_retiming_keeps_the_streams_together_and_a_forged_clip_whole():
     assert (frames[..., 0, 0] + 0.5 - audio.mean(2))[kept].abs().max() <= 0.51
     assert not audio[~kept].any()
     assert (frames[torch.arange(N_CLIPS), lengths - 1, 0, 0][~real] >= 57).all()
+
+
+@pytest.mark.parametrize(("peak", "sureness", "expected"), [(3, 5, 3), (-7, 5, -7), (0, 5, 0), (1, 0.1, 0)])
+def test_only_a_clear_offset_is_believed(peak, sureness, expected):
+    mask = torch.arange(60) < torch.tensor([[60], [60], [12]])
+    delays = (sureness * (torch.arange(-10, 11) == peak).float()).log_softmax(0).expand(3, 60, -1)
+    speech = mask & torch.tensor([[True], [False], [True]])
+    assert offsets.constant_offset(delays, speech, mask).tolist() == [expected, 0, 0]
+
+
+def test_an_offset_is_removed_and_times_stay_those_of_the_file():
+    late, clock = torch.tensor([3, -2, 0]), torch.arange(1.0, 21).expand(3, -1)
+    batch = Batch({"visual": clock, "audio": clock - late[:, None]}, torch.tensor([20, 20, 20]))
+    moved = offsets.aligned(batch, late)
+    assert moved.lengths.tolist() == [17, 18, 20] and torch.equal(*moved.streams.values())
+
+    shown = moved.streams["visual"]
+    spans = (shown == 10).float().argmax(1)[:, None, None] + torch.tensor([0.0, 1.0])
+    found = Detections(torch.ones(3), shown, spans, torch.ones(3, 1), torch.ones(3), delays=shown[..., None])
+    for in_audio, stream in enumerate(("visual", "audio")):
+        back = offsets.restored(found, late, moved.lengths, torch.full((3,), in_audio))
+        assert batch.streams[stream].gather(1, back.spans[..., 0].long()).tolist() == [[10]] * 3
+        assert ((back.frame_scores == clock).sum(1) == moved.lengths).all()

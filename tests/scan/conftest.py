@@ -39,7 +39,8 @@ class ToyModel(Model):
         found = kernels.propose(scores[..., None], (0.5,), batch.lengths, max_proposals=10)
         ones = torch.ones(len(scores))
         extras = {"video_forged": ones, "audio_forged": 0 * ones, "audio_offset_s": 0.08 * ones}
-        return Detections(scores.amax(1), scores, found.spans, found.scores.clamp(0, 1), found.counts, extras)
+        confidences, delays = found.scores.clamp(0, 1), batch.streams["delays"].float().softmax(2)
+        return Detections(scores.amax(1), scores, found.spans, confidences, found.counts, extras, delays)
 
 
 @dataclass(frozen=True)

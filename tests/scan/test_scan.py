@@ -96,9 +96,27 @@ def test_it_abstains_with_the_reason_even_where_the_model_would_fire(head, wall,
     assert reasons(result) == [reason] and result.judged_s == 0
 
 
+def relit(frames):
+    ramp = np.interp(np.arange(75), [20, 30, 40, 50], [0, 50, 50, 0])[:, None, None, None]
+    return (frames + ramp).clip(0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("disturb", "detail"), [(relit, "light"), (lambda frames: frames[np.r_[:36, [36] * 5, 41:75]], "freezes")]
+)
+def test_what_befalls_the_whole_face_is_not_called_forged(head, wall, film, toy, disturb, detail):
+    clip = wall(head(forged=(30, 40)))
+    result = scan(film(replace(clip, frames=disturb(clip.frames))), toy)
+    (stretch,) = result.not_judged
+    assert (result.verdict, result.findings, stretch.reason) == ("no_evidence", [], "disturbed")
+    assert detail in stretch.detail and stretch.start_s <= 1.2 and stretch.end_s >= 1.5
+
+
 @pytest.mark.parametrize("n_frames", [25, 74, 100, 15001])
 def test_windows_answer_for_each_frame_once(n_frames):
-    track = Track(0, np.tile([300.0, 200, 150], (n_frames, 1)), np.ones(n_frames))
+    track = Track(
+        0, np.tile([300.0, 200, 150], (n_frames, 1)), np.ones(n_frames), np.zeros(n_frames, np.int8)
+    )
     windows = plan(Footage(360, 640, n_frames, [track], [0, n_frames]), STANDARD, 70, False).windows
     assert [frame for window in windows for frame in range(*window.own)] == list(range(n_frames))
     assert all(min(n_frames, 55) <= window.seen[1] - window.seen[0] <= 93 for window in windows)

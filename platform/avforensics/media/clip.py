@@ -6,6 +6,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from avforensics.timeline import SAMPLES_PER_FRAME
+
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 Shown = tuple[NDArray[np.uint8], int]  # a picture, and for how many frames of the common clock
 
@@ -34,3 +36,7 @@ class Clip:
     @property
     def n_frames(self) -> int:
         return len(self.frames)
+
+    def excerpt(self, start: int, end: int) -> "Clip":
+        sound = self.audio[start * SAMPLES_PER_FRAME : end * SAMPLES_PER_FRAME]
+        return Clip(self.frames[start:end], sound, self.has_audio)

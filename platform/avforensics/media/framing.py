@@ -13,7 +13,6 @@ from avforensics.media.clip import Box, Clip, View
 from avforensics.media.decode import Video, open_video
 from avforensics.media.faces import SMALLEST_PX, STANDARD, Detector, Face, detector, resample
 from avforensics.media.tracks import Footage, follow, main_tracks
-from avforensics.timeline import SAMPLES_PER_FRAME
 
 Boxes = NDArray[np.float64]  # [T, 4]: left, top, right and bottom in pixels of the upright picture
 GLANCE_FRAMES, GLANCE_STEP, GLANCE_PX = 19, 6, 96
@@ -106,9 +105,7 @@ def excerpts(chunks: Iterable[Clip], spans: Iterable[tuple[int, int]]) -> Iterat
             held.append(chunk)
             while len(held) > 1 and position + held[0].n_frames <= start:
                 position += held.pop(0).n_frames
-        whole, first, last = joined(held), start - position, end - position
-        sound = whole.audio[first * SAMPLES_PER_FRAME : last * SAMPLES_PER_FRAME]
-        yield replace(whole, frames=whole.frames[first:last], audio=sound)
+        yield joined(held).excerpt(start - position, end - position)
 
 
 def glance(video: Video, finder: Detector) -> Face | None:

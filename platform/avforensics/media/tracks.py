@@ -23,6 +23,9 @@ CUT_LEVELS, CUT_RATIO = 12.0, 3.0  # a picture's change, in grey levels and agai
 JUMP_LEVELS, JUMP_RATIO = 1.5, 2.0  # the same for a jump cut, which may move nothing but the head
 TALK_FRAMES, TALK_LEVELS, TALK_RATIO = 75, 0.1, 3.0  # a speaker's lead over every other face
 STILL = 0.04  # of its size: the crop does not follow a face that moves less
+CALM, FROZEN, RELIT = range(3)
+FROZEN_SHARE = 0.25  # of the usual change, in head and mouth alike, twice in a row
+RELIT_SHARE, LIGHT_FRAMES = 0.15, 101  # by which the picture's brightness differs from that of so many frames
 UNSEEN = np.zeros((0, 0, 1), np.uint8)
 
 
@@ -31,6 +34,7 @@ class Track:
     start: int
     faces: NDArray[np.float64]  # [T, 3]: a `Face` a frame, in pixels of the upright picture
     talk: NDArray[np.float64]  # [T]: how much more the mouth changes than the eyes and brow
+    disturbance: NDArray[np.int8]  # [T]: `CALM`, `FROZEN` or `RELIT`
 
     @property
     def end(self) -> int:
@@ -103,6 +107,14 @@ class _Trail:
         around = ndimage.maximum_filter(head, footprint=[1, 1, 0, 1, 1], mode="constant")
         return (self.start + np.flatnonzero(head > JUMP_RATIO * around + JUMP_LEVELS)).tolist()
 
+    def disturbance(self, span: NDArray[np.int64], lights: NDArray[np.float64]) -> NDArray[np.int8]:
+        """What befalls the upper face too is no forged mouth: a fade, a flash, or frames lost on the way."""
+        changes = np.array(self.changes).take((span - self.start).clip(min=1), 0, mode="clip")
+        is_still = (changes < FROZEN_SHARE * np.median(changes, 0)).all(1)
+        usual = ndimage.median_filter(lights, LIGHT_FRAMES, mode="mirror")
+        conditions = [np.abs(lights - usual) > RELIT_SHARE * usual, ndimage.binary_opening(is_still, [1, 1])]
+        return np.select(conditions, [RELIT, FROZEN], CALM).astype(np.int8)
+
 
 class _Tracker:
     def __init__(self, detector: Detector) -> None:
@@ -110,6 +122,7 @@ class _Tracker:
         self.open: list[_Trail] = []
         self.trails: list[_Trail] = []
         self.cuts = [0]
+        self.lights: list[float] = []
         self.previous: Grey | None = None
         self.recent = [0.0, 0.0]
         self.searched = self.searched_small = -np.inf
@@ -118,6 +131,7 @@ class _Tracker:
         now = self.n_frames
         if self.previous is not None:
             self._compare(grey.astype(np.int16) - self.previous)
+        self.lights.append(float(grey[::4, ::4].mean()))
         self.previous, self.n_frames = grey, now + 1
         if (now - self.cuts[-1]) % LOOK_FRAMES:
             return
@@ -179,7 +193,14 @@ class _Tracker:
                 end = closing if closing - at[-1] <= 3 * LOOK_FRAMES else int(at[-1]) + 1
                 span = np.arange(start, end)
                 path = _steady(faces[shots == shot], at, span)
-                tracks.append(Track(start, path, talk.take(span - trail.start, mode="clip")))
+                tracks.append(
+                    Track(
+                        start,
+                        path,
+                        talk.take(span - trail.start, mode="clip"),
+                        trail.disturbance(span, np.array(self.lights[start:end])),
+                    )
+                )
         return tracks, cuts.tolist()
 
 

@@ -64,6 +64,7 @@ class Detections:
     confidences: Tensor  # [B, K] in [0, 1]
     counts: Tensor  # [B] spans in use
     extras: dict[str, Tensor] = field(default_factory=dict)  # each [B]: further prediction columns
+    delays: Tensor | None = None  # [B, T, 2τ + 1] how likely each delay of the audio is; zero in silence
 
 
 @dataclass(frozen=True)

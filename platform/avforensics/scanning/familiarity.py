@@ -14,6 +14,7 @@ from scipy import special
 
 from avforensics.features.log_mel import LogMel
 from avforensics.media.clip import Clip
+from avforensics.media.silence import sounding_span
 from avforensics.methods.sync_anomaly.delays import speaking
 from avforensics.scanning.alarms import log_odds
 
@@ -44,6 +45,7 @@ LIMITS = {
 
 def measure(clip: Clip) -> Traits | None:
     """The traits of a window's pixels and sound. None if it holds no speech."""
+    clip = clip.excerpt(*sounding_span(clip.audio))  # as the model sees it
     if clip.n_frames < MIN_SPEECH_FRAMES:
         return None
     bands = LogMel(pulses=False).encode(torch.from_numpy(clip.audio)[None])

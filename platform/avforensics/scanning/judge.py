@@ -12,16 +12,17 @@ from scipy import special
 from avforensics.calibration import Calibration
 from avforensics.features.extract import extract
 from avforensics.media.clip import Clip
+from avforensics.media.tracks import CALM, FROZEN, RELIT
 from avforensics.run import Run
 from avforensics.scanning import alarms, familiarity
 from avforensics.scanning.plan import CONTEXT_FRAMES, Gap, Window
 from avforensics.scanning.result import Finding, NotJudged, Segment
-from avforensics.timeline import to_seconds
-from avforensics.training.batches import collate
+from avforensics.timeline import runs, to_seconds
 
 # A segment is listed if the model is this sure of it, or surer than of half the real validation clips.
 ALWAYS_LISTED = 0.25
 NO_SPEECH = "nobody speaks"
+DISTURBANCES = {FROZEN: "the whole face freezes", RELIT: "the light changes, as in a fade or a flash"}
 NOTHING_TO_JUDGE = ("no_face", "no_speech")  # these do not count against a verdict of no evidence
 
 
@@ -35,13 +36,14 @@ class Reading:
     traits: familiarity.Traits
     evidence: float
     segments: NDArray[np.float64]  # [K, 3]: the model's confidence, start and end in the video's frames
+    explained: NDArray[np.float64]  # [K, 4]: the same for segments that lie on a disturbance, and which one
     frame_scores: NDArray[np.float32]
     delays: NDArray[np.float16] | None
     extras: dict[str, float]
 
 
 @torch.inference_mode()
-def read(run: Run, window: Window, clip: Clip) -> Reading | None:
+def read(run: Run, window: Window, clip: Clip, disturbance: NDArray[np.int8]) -> Reading | None:
     """None if the window holds no speech."""
     if (traits := familiarity.measure(clip)) is None:
         return None
@@ -50,16 +52,14 @@ def read(run: Run, window: Window, clip: Clip) -> Reading | None:
     start, end = max(window.own[0], origin), min(window.own[1], origin + sample.n_frames)
     if start >= end:
         return None
-    batch = run.enrich(collate([sample]).to(run.device))
-    found = run.models[run.stages[-1].name].detect(batch)
+    found = run.detect([sample])
     segments = torch.cat([found.confidences[0, :, None].double(), found.spans[0].double() + origin], 1)
     rows, scores = segments[: int(found.counts[0])].cpu().numpy(), found.frame_scores[0].float().cpu().numpy()
+    causes = np.array([disturbance[max(int(a) - 1, 0) : int(b) + 2].max() for _, a, b in rows], np.int8)
+    explained, rows = np.column_stack([rows, causes])[causes != CALM], rows[causes == CALM]
     # Two windows may place a segment on either side of their seam. Both keep it; `_merged` drops one.
     middles, own = rows[:, 1:].mean(1), slice(start - origin, end - origin)
     is_own = (middles >= start - CONTEXT_FRAMES / 4) & (middles < end + CONTEXT_FRAMES / 4)
-    if (delays := batch.streams.get("delays")) is not None:
-        speech = batch.streams.get("speech", batch.mask)  # in silence, every delay fits
-        delays = delays.float().softmax(2) * speech[..., None]
     return Reading(
         window,
         start,
@@ -67,8 +67,9 @@ def read(run: Run, window: Window, clip: Clip) -> Reading | None:
         traits | {familiarity.UNEASE: familiarity.unease(scores)},
         alarms.evidence(rows[is_own, 0] if is_own.any() else rows[:, 0], scores),
         rows[is_own],
+        explained,
         scores[own],
-        None if delays is None else delays[0, own].half().cpu().numpy(),
+        None if found.delays is None else found.delays[0, own].half().cpu().numpy(),
         {name: float(values[0]) for name, values in found.extras.items()},
     )
 
@@ -98,7 +99,7 @@ def conclude(
 ) -> dict[str, Any]:
     """The fields of a `Scan` that come from the model."""
     frame_scores = np.full(n_frames, np.nan, np.float32)
-    delays, candidates, score = None, [], None
+    delays, candidates, doubts, score = None, [], [], None
     if readings and known:
         bar = alarms.bar(known.null, known.ceiling, [reading.evidence for reading in readings], false_alarms)
         score = float(bar.scores(max(reading.segments[:, 0].max(initial=0) for reading in readings)))
@@ -112,9 +113,11 @@ def conclude(
             [bar.scores(reading.segments[:, 0]), to_seconds(reading.segments[:, 1:]).round(3)]
         )
         candidates += [(Segment(*row), reading) for row in rows.tolist() if row[0] > listed]
+        doubts += _explained_away(reading, bar)
     segments, findings = _merged(candidates)
 
-    n_judged = sum(reading.end - reading.start for reading in readings)
+    n_judged = sum(reading.end - reading.start for reading in readings) - sum(g.end - g.start for g in doubts)
+    gaps = [*gaps, *doubts]
     n_open = sum(gap.end - gap.start for gap in gaps if gap.reason not in NOTHING_TO_JUDGE)
     verdict = "forged" if findings else "no_evidence" if n_judged > n_open else "cannot_judge"
     offsets = [reading.extras["audio_offset_s"] for reading in readings if "audio_offset_s" in reading.extras]
@@ -128,6 +131,18 @@ def conclude(
         "frame_scores": frame_scores,
         "delays": delays,
     }
+
+
+def _explained_away(reading: Reading, bar: alarms.Bar) -> list[Gap]:
+    """The frames that would have been called forged, but for a disturbance there."""
+    causes = np.full(reading.end - reading.start, CALM)
+    for confidence, first, last, cause in reading.explained:
+        if bar.scores(confidence) > alarms.THRESHOLD:
+            causes[slice(*np.maximum([round(first), round(last)], reading.start) - reading.start)] = cause
+    return [
+        Gap(reading.start + first, reading.start + last, "disturbed", DISTURBANCES[causes[first]])
+        for first, last in runs(causes != CALM).tolist()
+    ]
 
 
 def _merged(candidates: list[tuple[Segment, Reading]]) -> tuple[list[Segment], list[Finding]]:

@@ -94,7 +94,9 @@ def _read(
     n_threads = max(run.n_threads // 2, 1)  # the other cores decode
     readings, gaps = [], list(planned.gaps)
     for window, reading in zip(
-        windows, ahead(lambda pair: judge.read(run, *pair), clips, n_threads), strict=True
+        windows,
+        ahead(lambda pair: judge.read(run, *pair, planned.disturbance), clips, n_threads),
+        strict=True,
     ):
         if reading:
             readings.append(reading)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avforensics.media.faces import Face
-from avforensics.media.tracks import Footage, main_tracks
+from avforensics.media.tracks import CALM, Footage, main_tracks
 from avforensics.scanning.result import Reason
 
 MIN_FACE_PX = 64
@@ -39,6 +39,7 @@ class Window(NamedTuple):
 @dataclass(frozen=True)
 class Plan:
     faces: NDArray[np.float64]  # [T, 3], NaN outside the windows
+    disturbance: NDArray[np.int8]  # [T], of those faces
     windows: list[Window]
     gaps: list[Gap]
 
@@ -56,10 +57,11 @@ def plan(footage: Footage, framing: Face, window_frames: int, is_drawn: bool) ->
     """`is_drawn` is for a model of the generated clips, whose faces the detector often misses."""
     chosen, is_clear = main_tracks(footage.tracks, footage.n_frames)
     has_face = chosen != NO_FACE
-    faces = np.full((footage.n_frames, 3), np.nan)
+    faces, disturbance = np.full((footage.n_frames, 3), np.nan), np.full(footage.n_frames, CALM, np.int8)
     for index, track in enumerate(footage.tracks):
         is_own = chosen[track.start : track.end] == index
         faces[track.start : track.end][is_own] = track.faces[is_own]
+        disturbance[track.start : track.end][is_own] = track.disturbance[is_own]
         if np.median(track.faces[:, 2]) < MIN_FACE_PX:
             chosen[track.start : track.end][is_own] = TINY_FACE
     chosen[has_face & ~is_clear] = SEVERAL_FACES
@@ -81,7 +83,7 @@ def plan(footage: Footage, framing: Face, window_frames: int, is_drawn: bool) ->
         for first, last in pairwise([start, *seams, end]):
             seen = max(first - CONTEXT_FRAMES, start), min(last + CONTEXT_FRAMES, end)
             windows.append(Window(seen, (first, last), start, bool(has_face[first:last].any())))
-    return Plan(faces, windows, gaps)
+    return Plan(faces, disturbance, windows, gaps)
 
 
 def _is_crop(footage: Footage, framing: Face) -> bool:

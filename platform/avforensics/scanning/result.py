@@ -21,6 +21,7 @@ Reason = Literal[
     "no_speech",
     "no_audio",
     "unfamiliar",
+    "disturbed",
     "uncalibrated",
 ]
 

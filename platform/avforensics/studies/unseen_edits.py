@@ -24,25 +24,30 @@ from avforensics.training.loop import Worker
 from avforensics.training.trial import HELD_OUT
 
 CLIPS_PER_TASK, N_SEGMENTS, N_BOOTSTRAP = 25, 20, 200
+USUAL_HELD_OUT = ("griffin", "video")  # as far as the data set has them
 
 
 @dataclass(frozen=True)
 class UnseenEdits:
-    held_out: tuple[str, ...]  # words of the data set's categories; a second model trains without them all
+    # Words of the data set's categories; a second model trains without them all. None: `USUAL_HELD_OUT`.
+    held_out: tuple[str, ...] | None
     without: tuple[str, ...]  # recipes of `fused` that resemble those, and go with them
     forged: tuple[str, ...]  # kinds that `forge` adds, as `audio:buzz`, `video:paste` or both joined by `+`
     max_clips: int = 300  # real clips to forge
 
     def run(self, lab: Lab) -> None:
         mixes = {kind: _mix(kind) for kind in self.forged}
-        fewer: dict[str, Any] = {"leave_out": list(self.held_out)}
+        categories, held_out = lab.data().manifest["category"], self.held_out
+        if held_out is None:
+            held_out = tuple(word for word in USUAL_HELD_OUT if categories.str.contains(word).any())
+        fewer: dict[str, Any] = {"leave_out": list(held_out)}
         if isinstance(lab.settings.method, Fused):
             fewer["method.edits.without"] = list(self.without)
-        planned = [lab.plan("all kinds"), *([lab.plan("some kinds", fewer)] if self.held_out else [])]
+        planned = [lab.plan("all kinds"), *([lab.plan("some kinds", fewer)] if held_out else [])]
         trials = {trial.name: trial for trial in lab.complete(planned)}
         manifest, protocol = lab.data().manifest, lab.settings.options.protocol
         pooled, rows = manifest.filter(pl.col("split").is_in(HELD_OUT)), []
-        for word in self.held_out:
+        for word in held_out:
             # Clips that also bear a kind seen in training would be found by that.
             parts = pl.col("category").str.split("+").list.eval(pl.element().str.contains(word, literal=True))
             truth = pooled.filter((pl.col("label") == 0) | parts.list.all())

@@ -19,10 +19,11 @@ from avforensics.methods.fused import pictures, sounds
 from avforensics.methods.fused.draws import Draws
 from avforensics.methods.fused.edits import Edits, is_speech
 from avforensics.methods.fused.network import MAX_DELAY, Network, level_of
+from avforensics.methods.fused.offsets import aligned, constant_offset, restored
 from avforensics.methods.fused.voices import retime
 from avforensics.methods.gem_tfl.classifier import Pooling
 from avforensics.methods.pyramid import Points, Pyramid
-from avforensics.timeline import SAMPLES_PER_FRAME
+from avforensics.timeline import FRAME_S, SAMPLES_PER_FRAME
 
 WINDOW_FRAMES, CONTEXT_FRAMES = 300, 25  # a frame is compared with the 12 s round it
 BEST_WINDOW = Pooling("window", 5)
@@ -111,7 +112,7 @@ class FusedModel(Model):
         inside = torch.where(forged[:, None] > 0, (likely | window) & mask, edited.any(2))
 
         # Whatever is left of either kind is in sync. Only speech can show that.
-        speech = F.max_pool1d(is_speech(batch.streams["audio"].std(2) * mask).float(), 5, 1, 2) > 0
+        speech = F.max_pool1d(_speech(batch).float(), 5, 1, 2) > 0
         untouched = mask & speech & (F.max_pool1d(inside.float(), 5, 1, 2) == 0)
         sync = self.settings.sync_weight * masked_mean(-found["delays"][..., MAX_DELAY], untouched)[:, 0]
 
@@ -124,10 +125,21 @@ class FusedModel(Model):
 
     def detect(self, batch: Batch) -> Detections:
         found, points = self(batch)
+        offsets = constant_offset(found["delays"], _speech(batch), batch.mask)
+        if offsets.any():
+            found, points = self(batch := aligned(batch, offsets))
         window = BEST_WINDOW.pick(found["logits"].logsumexp(2), batch.lengths)
         video, audio = masked_mean(found["logits"], window)[:, 0].sigmoid().unbind(1)
         # With the edits, nearly every training clip is forged. This takes the odds back to even.
         share = min(self.settings.edits.share, 0.99)
         points = points._replace(clip_logits=points.clip_logits - math.log((1 + share) / (1 - share)))
         detections = points.detections(batch.lengths, batch.n_frames)
-        return replace(detections, extras={"video_forged": video, "audio_forged": audio})
+        extras = {"video_forged": video, "audio_forged": audio, "audio_offset_s": offsets * FRAME_S}
+        detections = replace(
+            detections, extras=extras, delays=found["delays"].exp() * _speech(batch)[..., None]
+        )
+        return restored(detections, offsets, batch.lengths, audio / (audio + video + 1e-9))
+
+
+def _speech(batch: Batch) -> Tensor:
+    return is_speech(batch.streams["audio"].float().std(2) * batch.mask)

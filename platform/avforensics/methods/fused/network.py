@@ -48,8 +48,8 @@ class Network(nn.Module):
             F.normalize(conv(x, mask).float(), dim=2) * mask[..., None]
             for conv, x in zip(self.to_sync, seen, strict=True)
         )
-        delays = 8 * (lips[..., None] * _band(voice)).sum(2)
-        delays = delays.masked_fill(_band(mask[..., None].float())[:, :, 0] == 0, -30).log_softmax(2)
+        delays = 8 * (lips[..., None] * band(voice)).sum(2)
+        delays = delays.masked_fill(band(mask[..., None].float())[:, :, 0] == 0, -30).log_softmax(2)
         near = delays[..., MAX_DELAY - NEAR : MAX_DELAY + NEAR + 1].clamp(min=-9) / 3 + 1
 
         hidden = self.join(torch.cat([*own, 8 * lips * voice, near, near - masked_mean(near, mask)], 2))
@@ -61,6 +61,6 @@ class Network(nn.Module):
         return {"features": hidden.float(), "logits": logits.float() - 3, "delays": delays}
 
 
-def _band(values: Tensor) -> Tensor:
+def band(values: Tensor) -> Tensor:
     """`[B, T, C]` to `[B, T, C, delays]`: the frames round each frame."""
     return F.pad(values, (0, 0, MAX_DELAY, MAX_DELAY)).unfold(1, 2 * MAX_DELAY + 1, 1)

@@ -30,13 +30,17 @@ def band(network: SyncNetwork, visual: Tensor, audio: Tensor, lengths: Tensor) -
     return logits.view_as(partners).masked_fill(partners != nearest, ABSENT)
 
 
-def constant_offset(logits: Tensor, speech: Tensor) -> Tensor:
-    """`[B]` frames by which the audio is late: the delay with the most support. Zero without speech."""
+def offset_support(logits: Tensor, speech: Tensor) -> Tensor:
+    """`[B, delays]`: how much the speech frames of `[B, T, delays]` speak for each delay."""
     exists = logits > ABSENT
     # Against a uniform guess, so that a delay is not blamed for the pairs that it lacks at the clip's ends.
     gain = torch.logaddexp(logits.log_softmax(2) + exists.sum(2, keepdim=True).log(), logits.new_tensor(-2))
-    support = torch.where(exists & speech[..., None], gain, 0).sum(1)
-    return (support.argmax(1) - MAX_DELAY) * speech.any(1)
+    return torch.where(exists & speech[..., None], gain, 0).sum(1)
+
+
+def constant_offset(logits: Tensor, speech: Tensor) -> Tensor:
+    """`[B]` frames by which the audio is late: the delay with the most support. Zero without speech."""
+    return (offset_support(logits, speech).argmax(1) - MAX_DELAY) * speech.any(1)
 
 
 def recentre(logits: Tensor, offsets: Tensor) -> Tensor:

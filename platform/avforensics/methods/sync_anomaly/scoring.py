@@ -13,7 +13,7 @@ import avforensics_kernels as kernels
 from avforensics.errors import InputError
 from avforensics.methods.base import Batch, Detections, Model, Shapes, Stage
 from avforensics.methods.sync_anomaly.delays import MAX_DELAY
-from avforensics.timeline import to_seconds
+from avforensics.timeline import FRAME_S
 
 SLACK_FRAMES = 1  # real footage is often a part of a frame out of sync
 SMOOTH_FRAMES = 5
@@ -23,7 +23,6 @@ LENGTH_MARGIN = 0.25  # unseen real clips have a heavier tail than those that th
 FALSE_ALARMS = 0.05  # the share of real clips, like the training ones, that score above one half
 THRESHOLDS = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0)
 MAX_SEGMENTS = 100
-FRAME_S = float(to_seconds(1))
 EULER = 0.5772156649
 
 
@@ -111,8 +110,14 @@ class ScoringModel(Model):
             "audio_offset_s": batch.streams["offset"][:, 0].float() * FRAME_S,
             "speech_s": n_speech[:, 0] * FRAME_S,
         }
+        delays = (
+            batch.streams["delays"].float().softmax(2) * speech[..., None]
+            if "delays" in batch.streams
+            else None
+        )
+        confidences = calibrated(contrasts).float()
         return Detections(
-            frame_scores.amax(1), frame_scores.float(), spans, calibrated(contrasts).float(), counts, extras
+            frame_scores.amax(1), frame_scores.float(), spans, confidences, counts, extras, delays
         )
 
 
