@@ -40,11 +40,16 @@ def ahead(function: Callable[[In], Out], items: Iterable[In], n_threads: int) ->
     if not n_threads:
         yield from map(function, items)
         return
-    with ThreadPoolExecutor(n_threads) as pool:
-        pending: deque[Future[Out]] = deque()
+    pool, pending, is_interrupted = ThreadPoolExecutor(n_threads), deque[Future[Out]](), False
+    try:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > n_threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    except KeyboardInterrupt:
+        is_interrupted = True  # an item may take minutes
+        raise
+    finally:
+        pool.shutdown(wait=not is_interrupted, cancel_futures=True)

@@ -61,7 +61,7 @@ class Pool(ExitStack):
     ) -> tuple[list[Result], Jobs]:
         """The results of the first blocks of `jobs`, and the jobs that are left for Ray, if any."""
         sliced: Any = jobs
-        if self.has_cluster:
+        if self.has_cluster or not len(sliced):
             return [], jobs
         n_threads, results, n_done = min(n_threads or usable_threads(), len(sliced)), [], 0
         began, began_cpu = time.monotonic(), time.process_time()

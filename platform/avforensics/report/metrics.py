@@ -24,19 +24,22 @@ def show(result: dict[str, Any]) -> None:
         f"Protocol {result['protocol']}, {result['n_clips']:,} clips{where}: "
         f"{result['n_failed']:,} unreadable, {result['n_missing']:,} not predicted"
     )
-    out.print(_overall(result))
+    # Under another protocol, the mean of mAP and mAR is not the challenge's figure.
+    hidden = () if result["protocol"] == "av-deepfake1m" else ("challenge_score",)
+    headlines = {key: title for key, title in HEADLINES.items() if key not in hidden}
+    out.print(_overall(result, headlines))
     groups = {"Modality": result.get("by_modality", {})}
     if list(result.get("by_category", {})) not in (list(groups["Modality"]), ["fake"]):
         groups["Category"] = result.get("by_category", {}) | result.get("averages", {})
     for heading, rows in groups.items():
         if rows:
-            out.print(_breakdown(heading, rows))
+            out.print(_breakdown(heading, rows, headlines))
 
 
-def _overall(result: dict[str, Any]) -> Table:
+def _overall(result: dict[str, Any], headlines: dict[str, str]) -> Table:
     intervals = result.get("intervals")
     table = _table("Metric", "%", *(["95% interval"] if intervals else []))
-    rows = [(title, key, None) for key, title in HEADLINES.items()]
+    rows = [(title, key, None) for key, title in headlines.items()]
     if result["map"] is not None:
         rows += [(f"{key.upper()}@{at}", key, at) for key in ("ap", "ar") for at in result[key]]
     for title, key, at in rows:
@@ -47,9 +50,9 @@ def _overall(result: dict[str, Any]) -> Table:
     return table
 
 
-def _breakdown(heading: str, groups: dict[str, Any]) -> Table:
-    keys = [key for key in HEADLINES if any(group.get(key) is not None for group in groups.values())]
-    table = _table(heading, "Fakes", *(HEADLINES[key] for key in keys))
+def _breakdown(heading: str, groups: dict[str, Any], headlines: dict[str, str]) -> Table:
+    keys = [key for key in headlines if any(group.get(key) is not None for group in groups.values())]
+    table = _table(heading, "Fakes", *(headlines[key] for key in keys))
     for name, group in groups.items():
         table.add_row(
             printable(name), str(group.get("n_fake", "")), *(_percent(group.get(key)) for key in keys)
