@@ -105,5 +105,5 @@ def test_a_loss_that_is_not_finite_names_its_batch_and_leaves_no_weights(lab, pl
     with pytest.raises(
         DivergedError, match=rf"phase1: .* not finite at step \d, on: .*{re.escape(poisoned)}"
     ):
-        stages.execute(node, lab.data().clips, Worker(read=read))
+        stages.execute(node, lab.data().clips, Worker(read=read, held_bytes=0))
     assert not node.is_trained()
