@@ -14,6 +14,7 @@ from ray._private import auto_init_hook, ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from avforensics.errors import InputError, first_line
+from avforensics.startup import forking
 
 QUIET = {
     "RAY_TRAIN_V2_ENABLED": "1",
@@ -93,6 +94,7 @@ def on_loopback() -> Iterator[None]:
         yield
 
 
+@forking()
 def _start_local() -> None:
     ray.init(
         "local",
