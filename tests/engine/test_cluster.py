@@ -77,6 +77,20 @@ def test_losing_a_node_in_prepare_then_in_training_changes_no_bit(cluster, submi
     assert json.loads((tmp_path / "out/metrics.json").read_text()) == calm.metrics()
 
 
+def test_losing_one_of_two_data_parallel_workers_changes_no_bit(cluster, submit, tmp_path):
+    cluster.add_node()
+    shared = ["method=supervised", "method.schedule.epochs=16", "cluster.workers=2"]
+    command = submit("train", more=[*shared, "cluster.checkpoint_every_s=0"])
+    command.until(lambda: any(tmp_path.glob("cache/stages/*/checkpoint.safetensors")), 0.05)
+    replace_the_worker(cluster)
+    assert not any(tmp_path.glob("cache/stages/*/weights.safetensors"))
+    command.finish()
+
+    submit("train", more=[*shared, f"cache={tmp_path}/calm-cache", f"output={tmp_path}/calm"]).finish()
+    for name in ("weights/phase2.safetensors", "metrics.json"):
+        assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "calm" / name).read_bytes()
+
+
 def test_a_sweep_survives_losing_a_node_and_then_its_driver(cluster, submit, undisturbed, tmp_path):
     betas, longer = [0.0, 0.3, 0.5, 0.7, 0.9], "method.phase2.schedule.epochs=4"
     more = [longer, "study.deltas=[1e-4]", f"study.betas={betas}"]
