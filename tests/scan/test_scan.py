@@ -101,10 +101,27 @@ def relit(frames):
     return (frames + ramp).clip(0, 255).astype(np.uint8)
 
 
+def hand(frames):
+    for t in range(24, 46):
+        frames[t, 108 + abs(t - 35) ** 2 // 2 :, 198:230] = 235
+    return frames
+
+
+def lettering(frames):
+    frames[30:40, 128:136, 140:290] = 255 * (np.indices((8, 150)).sum(0) // 2 % 2)[..., None]
+    return frames
+
+
 @pytest.mark.parametrize(
-    ("disturb", "detail"), [(relit, "light"), (lambda frames: frames[np.r_[:36, [36] * 5, 41:75]], "freezes")]
+    ("disturb", "detail"),
+    [
+        (relit, "light"),
+        (lambda frames: frames[np.r_[:36, [36] * 5, 41:75]], "freezes"),
+        (hand, "over the mouth"),
+        (lettering, "over the mouth"),
+    ],
 )
-def test_what_befalls_the_whole_face_is_not_called_forged(head, wall, film, toy, disturb, detail):
+def test_what_reaches_beyond_the_mouth_is_not_called_forged(head, wall, film, toy, disturb, detail):
     clip = wall(head(forged=(30, 40)))
     result = scan(film(replace(clip, frames=disturb(clip.frames))), toy)
     (stretch,) = result.not_judged

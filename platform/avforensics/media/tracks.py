@@ -11,6 +11,7 @@ from scipy import ndimage
 from avforensics.media.cadence import without_repeats
 from avforensics.media.clip import Clip, Shown, View
 from avforensics.media.decode import Video
+from avforensics.media.disturbances import Cover, classify, tone_and_detail
 from avforensics.media.faces import SMALLEST_PX, Detector, Face, Grey, resample
 from avforensics.threads import ahead
 
@@ -23,9 +24,6 @@ CUT_LEVELS, CUT_RATIO = 12.0, 3.0  # a picture's change, in grey levels and agai
 JUMP_LEVELS, JUMP_RATIO = 1.5, 2.0  # the same for a jump cut, which may move nothing but the head
 TALK_FRAMES, TALK_LEVELS, TALK_RATIO = 75, 0.1, 3.0  # a speaker's lead over every other face
 STILL = 0.04  # of its size: the crop does not follow a face that moves less
-CALM, FROZEN, RELIT = range(3)
-FROZEN_SHARE = 0.25  # of the usual change, in head and mouth alike, twice in a row
-RELIT_SHARE, LIGHT_FRAMES = 0.15, 101  # by which the picture's brightness differs from that of so many frames
 UNSEEN = np.zeros((0, 0, 1), np.uint8)
 
 
@@ -34,7 +32,7 @@ class Track:
     start: int
     faces: NDArray[np.float64]  # [T, 3]: a `Face` a frame, in pixels of the upright picture
     talk: NDArray[np.float64]  # [T]: how much more the mouth changes than the eyes and brow
-    disturbance: NDArray[np.int8]  # [T]: `CALM`, `FROZEN` or `RELIT`
+    disturbance: NDArray[np.int8]  # [T]: see `disturbances`
 
     @property
     def end(self) -> int:
@@ -96,6 +94,7 @@ class _Trail:
     start: int
     seen: dict[int, Face]  # by frame
     changes: list[tuple[float, float]] = field(default_factory=lambda: [(0.0, 0.0)])  # of head and mouth
+    cover: Cover = field(default_factory=Cover)
 
     @property
     def latest(self) -> tuple[int, Face]:
@@ -108,12 +107,9 @@ class _Trail:
         return (self.start + np.flatnonzero(head > JUMP_RATIO * around + JUMP_LEVELS)).tolist()
 
     def disturbance(self, span: NDArray[np.int64], lights: NDArray[np.float64]) -> NDArray[np.int8]:
-        """What befalls the upper face too is no forged mouth: a fade, a flash, or frames lost on the way."""
-        changes = np.array(self.changes).take((span - self.start).clip(min=1), 0, mode="clip")
-        is_still = (changes < FROZEN_SHARE * np.median(changes, 0)).all(1)
-        usual = ndimage.median_filter(lights, LIGHT_FRAMES, mode="mirror")
-        conditions = [np.abs(lights - usual) > RELIT_SHARE * usual, ndimage.binary_opening(is_still, [1, 1])]
-        return np.select(conditions, [RELIT, FROZEN], CALM).astype(np.int8)
+        own = (span - self.start).clip(min=1)
+        changes, covered = (np.take(v, own, 0, mode="clip") for v in (self.changes, self.cover.is_near))
+        return classify(changes, covered, lights)
 
 
 class _Tracker:
@@ -123,16 +119,16 @@ class _Tracker:
         self.trails: list[_Trail] = []
         self.cuts = [0]
         self.lights: list[float] = []
-        self.previous: Grey | None = None
+        self.previous: tuple[Grey, NDArray[np.int16]] | None = None
         self.recent = [0.0, 0.0]
         self.searched = self.searched_small = -np.inf
 
     def push(self, grey: Grey) -> None:
-        now = self.n_frames
+        now, coarse = self.n_frames, tone_and_detail(grey)
         if self.previous is not None:
-            self._compare(grey.astype(np.int16) - self.previous)
+            self._compare(grey.astype(np.int16) - self.previous[0], coarse - self.previous[1])
         self.lights.append(float(grey[::4, ::4].mean()))
-        self.previous, self.n_frames = grey, now + 1
+        self.previous, self.n_frames = (grey, coarse), now + 1
         if (now - self.cuts[-1]) % LOOK_FRAMES:
             return
         for trail in self.open:
@@ -147,7 +143,7 @@ class _Tracker:
         if now - self.searched >= SEARCH_FRAMES["some known" if in_sight else "none known"]:
             self._search(grey, now)
 
-    def _compare(self, change: NDArray[np.int16]) -> None:
+    def _compare(self, change: NDArray[np.int16], coarse: NDArray[np.int16]) -> None:
         level = float(np.abs(change[::4, ::4]).mean())
         if level > max(CUT_LEVELS, CUT_RATIO * max(self.recent)):
             self.cuts.append(self.n_frames)
@@ -156,6 +152,7 @@ class _Tracker:
         for trail in self.open:
             cells = np.abs(resample(change, trail.latest[1].box(), 20, 20))
             trail.changes.append((float(cells[:11, 2:18].mean()), float(cells[14:19, 6:14].mean())))
+            trail.cover.push(coarse, trail.latest[1])
 
     def _search(self, grey: Grey, now: int) -> None:
         # The smallest sizes take most of the time, so they are tried seldom.

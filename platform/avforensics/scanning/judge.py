@@ -12,7 +12,7 @@ from scipy import special
 from avforensics.calibration import Calibration
 from avforensics.features.extract import extract
 from avforensics.media.clip import Clip
-from avforensics.media.tracks import CALM, FROZEN, RELIT
+from avforensics.media.disturbances import CALM, COVERED, FROZEN, RELIT
 from avforensics.run import Run
 from avforensics.scanning import alarms, familiarity
 from avforensics.scanning.plan import CONTEXT_FRAMES, Gap, Window
@@ -20,9 +20,13 @@ from avforensics.scanning.result import Finding, NotJudged, Segment
 from avforensics.timeline import runs, to_seconds
 
 # A segment is listed if the model is this sure of it, or surer than of half the real validation clips.
-ALWAYS_LISTED = 0.25
+ALWAYS_LISTED = 0.05
 NO_SPEECH = "nobody speaks"
-DISTURBANCES = {FROZEN: "the whole face freezes", RELIT: "the light changes, as in a fade or a flash"}
+DISTURBANCES = {
+    FROZEN: "the whole face freezes",
+    COVERED: "something reaches over the mouth, such as a hand or a caption",
+    RELIT: "the light changes, as in a fade or a flash",
+}
 NOTHING_TO_JUDGE = ("no_face", "no_speech")  # these do not count against a verdict of no evidence
 
 
