@@ -4,12 +4,12 @@ python benchmarks/ingest.py [OVERRIDE ...]
 """
 
 import multiprocessing
+import os
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 
 import av
-import torch
 from timing import require
 from usage import Usage, measured
 
@@ -35,7 +35,8 @@ def decode_only(paths: list[str]) -> None:
 
 
 def main() -> None:
-    from avforensics.engine.lab import Lab  # here, so that the pool's workers do not import Ray
+    from avforensics.engine.cluster import THRIFTY  # here, so that the pool's workers do not import Ray
+    from avforensics.engine.lab import Lab
     from avforensics.engine.resources import Capacity
 
     usages: dict[str, Usage] = {}
@@ -51,9 +52,8 @@ def main() -> None:
         catalog, warm = (Catalog(f"{folder}/{name}", settings.extractors) for name in ("pool", "warm pool"))
         stamped = catalog.stamp(prepared.manifest)
         blocks = [block.to_dicts() for block in catalog.jobs(stamped).iter_slices(BLOCK_CLIPS)]
-        with ProcessPoolExecutor(
-            n_cpus, multiprocessing.get_context("spawn"), torch.set_num_threads, (1,)
-        ) as pool:
+        os.environ |= {"OMP_NUM_THREADS": "1", **THRIFTY}  # as Ray's workers have it
+        with ProcessPoolExecutor(n_cpus, multiprocessing.get_context("spawn")) as pool:
             list(pool.map(warm.add, blocks[: 2 * n_cpus]))
             with measured() as usages["Process pool, the same work"]:
                 list(pool.map(catalog.add, blocks))

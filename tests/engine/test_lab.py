@@ -3,6 +3,7 @@
 import json
 import os
 import struct
+import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from unittest.mock import patch
@@ -11,6 +12,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
+from ray.data._internal.execution.streaming_executor import StreamingExecutor
 from tensorboardX.proto.event_pb2 import Event
 
 from avforensics.config import build, compose
@@ -87,6 +89,17 @@ def test_ray_data_stores_and_streams_what_one_process_does(open_lab, lab, monkey
     order = np.random.default_rng(0).integers(len(ours), size=50)
     monkeypatch.setattr(feed, "BLOCK_BYTES", 2 << 20)
     assert_same_samples(feed.stream(ours.take(order)), theirs.take(order).read())
+
+
+def test_ray_data_does_not_spin_while_its_consumer_is_busy(open_lab, monkeypatch):
+    clips, steps = open_lab().data().clips, []
+    monkeypatch.setattr(StreamingExecutor, "update_metrics", lambda self, spent_s: steps.append(spent_s))
+    monkeypatch.setattr(feed, "BLOCK_BYTES", 1 << 20)
+    began, samples = time.monotonic(), feed.stream(clips)
+    next(samples)
+    time.sleep(2)
+    assert len(list(samples)) == len(clips) - 1
+    assert 0 < len(steps) <= (time.monotonic() - began) / 0.05 + 2
 
 
 def test_clips_that_are_decoded_on_one_node_and_encoded_on_another(open_lab, lab, tmp_path, monkeypatch):

@@ -2,24 +2,38 @@
 
 import logging
 import pickle
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 import ray.data
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from avforensics.console import progress
 from avforensics.engine.cluster import plain_errors
 from avforensics.engine.resources import Capacity
 
 MAX_BLOCK_ROWS = 128
+MIN_STEP_S = 0.05
+
+
+class _Paced(ExecutionCallback):
+    """Once readers are ahead, Ray's scheduling thread spins, and takes the GIL from the training loop."""
+
+    began = 0.0
+
+    def on_execution_step(self, executor: object) -> None:
+        time.sleep(max(self.began + MIN_STEP_S - time.monotonic(), 0))
+        self.began = time.monotonic()
 
 
 def dataset(table: pl.DataFrame, block_rows: int, name: str, ordered: bool = False) -> ray.data.Dataset:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
     context.raise_original_map_exception = True  # Ray's own wrapper loses its cause on the way to the driver
+    context.execution_no_progress_timeout_s = -1  # a block of long videos, or a spot GPU, may take hours
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     oldest = pl.CompatLevel.oldest()
     # from_arrow would start a one-CPU task a block, which never runs while the trainers hold every CPU.
@@ -27,6 +41,7 @@ def dataset(table: pl.DataFrame, block_rows: int, name: str, ordered: bool = Fal
         [part.to_arrow(compat_level=oldest) for part in table.iter_slices(block_rows)]
     )
     blocks.context.execution_options.preserve_order = ordered
+    blocks.context.custom_execution_callback_classes = [_Paced]
     blocks.set_name(name)
     return blocks
 
