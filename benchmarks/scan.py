@@ -1,6 +1,6 @@
 """How `scan` does on real footage, on pasted forgeries, on long real videos, and in speed.
 
-python benchmarks/scan.py RUN DATA WORK [--real DIR...] [--parts real pasted alarms lengths long]
+python benchmarks/scan.py RUN DATA WORK [--real DIR...] [--parts long real pasted alarms lengths]
 
 DATA is a data set of short face crops in LAV-DF's layout, the one RUN was trained on. WORK keeps the videos
 that are made from it, for the next time.
@@ -51,7 +51,7 @@ def paste(source: str, target: Path, height: int, seed: int) -> Path:
     wall[:] = np.linspace(60, 150, width)[:, None]
     with av.open(scratch := target.with_suffix(".part"), "w", format="mp4") as container:
         video = container.add_stream("libx264", RATE, {"crf": "20", "preset": "superfast", "threads": "1"})
-        video.height, video.width = height, width
+        video.codec_context.height, video.codec_context.width = height, width
         audio = container.add_stream("aac", SAMPLE_RATE, {"aac_coder": "fast"}, layout="mono")
         for index in range(to_frames(clip.n_frames / FPS, RATE)):
             # Converters round in either way. Rounding down repeats and drops frames on the way back.
@@ -157,7 +157,7 @@ def lengths(run: Run, clips: pl.DataFrame, split: str) -> None:
 
 
 def long(run: Run, genuine: pl.DataFrame, forged: pl.DataFrame, work: Path, long_s: int) -> None:
-    """The whole command, report included, in a process of its own."""
+    """The whole command, in a child process. It goes first, as a child inherits the peak memory."""
     sources = [*genuine["path"].head(LONG_DISTINCT), forged["path"][0]]
     *parts, last = (paste(path, work / f"large-{i}.mp4", 720, i) for i, path in enumerate(sources))
     with av.open(last) as container:
@@ -187,7 +187,7 @@ def main() -> None:
     parser.add_argument("--split", default="test")
     parser.add_argument("--clips", type=int, default=1000, help="at most so many of each class")
     parser.add_argument("--seconds", type=int, default=600, help="of the long video")
-    parser.add_argument("--parts", nargs="+", default=["real", "pasted", "alarms", "lengths", "long"])
+    parser.add_argument("--parts", nargs="+", default=["long", "real", "pasted", "alarms", "lengths"])
     args = parser.parse_args()
     run, work = Run(args.run), args.work / f"{args.split}-{args.clips}"
     work.mkdir(parents=True, exist_ok=True)

@@ -100,9 +100,10 @@ def wall():
 def film(tmp_path_factory):
     def write(clip, name="video.mp4", rate=25, codecs=("libx264", "aac"), phase=0.0):
         path = tmp_path_factory.mktemp("video") / name
+        options = {"preset": "ultrafast", "crf": "16"}
         with av.open(path, "w") as container:
-            video = container.add_stream(codecs[0], rate, {"preset": "ultrafast", "crf": "16"})
-            video.height, video.width = clip.frames.shape[1:3]
+            video = container.add_stream(codecs[0], rate, options if codecs[0] == "libx264" else {})
+            video.codec_context.height, video.codec_context.width = clip.frames.shape[1:3]
             audio = container.add_stream(codecs[1], SAMPLE_RATE, layout="mono") if clip.has_audio else None
             for index in range(clip.n_frames * rate // 25):
                 pixels = clip.frames[min(int((index + phase) * 25 / rate), clip.n_frames - 1)]

@@ -99,7 +99,7 @@ class Source:
         check_limits(self.duration_s or 0, self.video.codec_context.width * self.video.codec_context.height)
 
         # Broadcast clocks start anywhere. Elsewhere a negative start is codec priming, which is not played.
-        self._broadcast = bool(container.format.flags & av.format.Flags.ts_discont.value)  # type: ignore[operator]
+        self._broadcast = bool(container.format.flags & av.format.Flags.ts_discont.value)
         start_s = (container.start_time or 0) / av.time_base
         self.zero_s = start_s if self._broadcast else max(start_s, 0.0)
 

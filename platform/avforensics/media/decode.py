@@ -105,7 +105,7 @@ def _too_big() -> DecodeError:
 
 def _frames(source: Source, stream: Stream) -> Iterator[Any]:
     """Decoded frames. Bad packets pass only at either end, where a recording may have been cut."""
-    decode = stream.codec_context.decode  # type: ignore[attr-defined]
+    decode = stream.codec_context.decode  # type: ignore[union-attr]
     started, damage = False, None
     for packet in source.packets(stream):
         if damage is not None:

@@ -29,7 +29,8 @@ def write_clip(path: str | os.PathLike[str], clip: Clip, crf: int = 20, preset: 
         _set_up(video.codec_context, clip.frames)
         if clip.has_audio:
             audio = add_aac(container, AUDIO_BIT_RATE)
-        packets = [p for frame in _yuv(video.codec_context, clip.frames) for p in video.encode(frame)]
+        frames = _yuv(video.codec_context, clip.frames)
+        packets: list[av.Packet] = [packet for frame in frames for packet in video.encode(frame)]
         if clip.has_audio:
             packets += audio.encode(audio_frame(clip.audio)) + audio.encode(None)
         container.mux(sorted(packets, key=lambda packet: (packet.dts or 0) * packet.time_base))

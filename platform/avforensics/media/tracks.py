@@ -56,7 +56,11 @@ def follow(
     scale = min((SEARCH_PIXELS / (video.height * video.width)) ** 0.5, 1)
     height, width = (max(round(side * scale), 1) for side in (video.height, video.width))
     viewer = video.viewer(View(height, width, grey=True))
-    is_converted, tracker, counts = round(video.source.video.guessed_rate or 0) == 30, _Tracker(detector), []
+    is_converted, tracker, counts = (
+        round(float(video.source.video.guessed_rate or 0)) == 30,
+        _Tracker(detector),
+        [],
+    )
 
     def shown() -> Iterator[Shown]:
         # As a rule, a frame that is never on screen is not scaled.

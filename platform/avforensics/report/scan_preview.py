@@ -38,12 +38,10 @@ class Preview:
         self._video = self._container.add_stream(
             "libx264", FPS, {"crf": "27", "preset": "superfast", "g": "50"}
         )
-        self._video.height, self._video.width, self._video.pix_fmt = height, width, "yuv420p"
+        encoder = self._video.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = height, width, "yuv420p"
         # With threads of its own, the encoder works beside the reader.
-        self._video.codec_context.thread_type, self._video.codec_context.thread_count = (
-            "FRAME",
-            usable_threads(),
-        )
+        encoder.thread_type, encoder.thread_count = "FRAME", usable_threads()
         self._audio = add_aac(self._container, AUDIO_BIT_RATE) if video.source.audio else None
         video.frames = self._passing(video.frames)
 
