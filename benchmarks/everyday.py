@@ -31,6 +31,14 @@ PICTURE = {
     "fade": "fade=in:d=0.8,fade=out:st=2.1:d=0.8",
     "freeze": "select='not(between(n,40,45))',fps=30",
     "picture denoised": "hqdn3d",
+    "refocus": "gblur=3:enable='between(t,1.2,1.6)'",
+    "slight refocus": "gblur=1.5:enable='between(t,1.2,1.6)'",
+    "slight jolt": "crop=600:340:20:'10+3*sin(30*t)*between(t,1.2,1.6)':exact=1",
+    "exposure": "eq=brightness=0.04:enable='gt(t,1.4)'",
+    "shake": "crop=600:340:20+8*sin(9*t)+3*sin(23*t):10+5*sin(7*t)+2*sin(19*t)",
+    "jolt": "crop=600:340:20:'10+9*sin(40*t)*between(t,1.2,1.6)'",
+    "tilt": "rotate=0.12*sin(2*t)",
+    "mirror": "hflip",
     "bar": "drawbox=y=238:h=28:c=black:t=fill:enable='between(t,1,2)'",
     "subtitle": f"{WORDS}:y=240:enable='between(t,1,2)'",
     "microphone": "[a];color=0x303030:60x200:30[b];[a][b]overlay=290:'225+500*pow(t-1.5,2)':shortest=1",
@@ -44,9 +52,17 @@ SOUND = {
     "compressor": "dynaudnorm,acompressor",
     "sound denoised": "afftdn",
     "gate": "agate=threshold=0.02",
+    "volume step": "asetnsamples=160,volume=0.5:enable='gt(t,1.4)'",
+    "clipping": "volume=4,asoftclip=hard",
+    "beep": "aeval='val(0)+0.1*sin(6283*t)*between(t,1.2,1.5)':c=same",
+    "knock": "aeval='val(0)+0.6*(random(0)-0.5)*exp(-20*abs(t-1.3))*gt(t,1.3)':c=same",
     "dropout": "asetnsamples=160,volume=0:enable='between(t,1.3,1.42)'",
 }
-CODECS = {"CRF 35": ["-crf", "35"], "Opus": ["-c:a", "libopus", "-b:a", "12k"]}
+CODECS = {
+    "CRF 35": ["-crf", "35"],
+    "key frames": ["-crf", "32", "-g", "15"],
+    "Opus": ["-c:a", "libopus", "-b:a", "12k"],
+}
 CHANGES = [*PICTURE, *SOUND, *CODECS]
 
 

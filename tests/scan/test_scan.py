@@ -107,6 +107,17 @@ def hand(frames):
     return frames
 
 
+def jolt(frames):
+    for t in range(29, 41):
+        frames[t] = np.roll(frames[t], (2, 4, 2, 0)[(t - 29) % 4], 0)
+    return frames
+
+
+def blur(frames):
+    frames[30:40] = ndimage.gaussian_filter(frames[30:40], (0, 0.8, 0.8, 0))
+    return frames
+
+
 def lettering(frames):
     frames[30:40, 128:136, 140:290] = 255 * (np.indices((8, 150)).sum(0) // 2 % 2)[..., None]
     return frames
@@ -117,6 +128,8 @@ def lettering(frames):
     [
         (relit, "light"),
         (lambda frames: frames[np.r_[:36, [36] * 5, 41:75]], "freezes"),
+        (jolt, "jerks"),
+        (blur, "focus"),
         (hand, "over the mouth"),
         (lettering, "over the mouth"),
     ],
@@ -180,3 +193,10 @@ def test_scan_is_imported_late_and_without_ray():
         "import avforensics.commands.scan; assert callable(avforensics.scan) and 'ray' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_face_that_is_redrawn_softer_as_a_whole_is_still_a_finding(head, wall, film, toy):
+    clip = head(forged=(30, 40))
+    face = clip.frames[30:40, 14:110, 16:112]
+    face[:] = ndimage.gaussian_filter(face, (0, 0.8, 0.8, 0))
+    assert scan(film(wall(clip)), toy).verdict == "forged"

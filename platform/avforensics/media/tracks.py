@@ -11,7 +11,7 @@ from scipy import ndimage
 from avforensics.media.cadence import without_repeats
 from avforensics.media.clip import Clip, Shown, View
 from avforensics.media.decode import Video
-from avforensics.media.disturbances import Cover, classify, tone_and_detail
+from avforensics.media.disturbances import Watch, classify, signs
 from avforensics.media.faces import SMALLEST_PX, Detector, Face, Grey, resample
 from avforensics.threads import ahead
 
@@ -98,7 +98,7 @@ class _Trail:
     start: int
     seen: dict[int, Face]  # by frame
     changes: list[tuple[float, float]] = field(default_factory=lambda: [(0.0, 0.0)])  # of head and mouth
-    cover: Cover = field(default_factory=Cover)
+    watch: Watch = field(default_factory=Watch)
 
     @property
     def latest(self) -> tuple[int, Face]:
@@ -112,8 +112,8 @@ class _Trail:
 
     def disturbance(self, span: NDArray[np.int64], lights: NDArray[np.float64]) -> NDArray[np.int8]:
         own = (span - self.start).clip(min=1)
-        changes, covered = (np.take(v, own, 0, mode="clip") for v in (self.changes, self.cover.is_near))
-        return classify(changes, covered, lights)
+        changes, rows = (np.array(v).take(own, 0, mode="clip") for v in (self.changes, self.watch.rows))
+        return classify(changes, rows, lights)
 
 
 class _Tracker:
@@ -123,16 +123,16 @@ class _Tracker:
         self.trails: list[_Trail] = []
         self.cuts = [0]
         self.lights: list[float] = []
-        self.previous: tuple[Grey, NDArray[np.int16]] | None = None
+        self.previous: Grey | None = None
         self.recent = [0.0, 0.0]
         self.searched = self.searched_small = -np.inf
 
     def push(self, grey: Grey) -> None:
-        now, coarse = self.n_frames, tone_and_detail(grey)
+        now = self.n_frames
         if self.previous is not None:
-            self._compare(grey.astype(np.int16) - self.previous[0], coarse - self.previous[1])
+            self._compare(grey, self.previous)
         self.lights.append(float(grey[::4, ::4].mean()))
-        self.previous, self.n_frames = (grey, coarse), now + 1
+        self.previous, self.n_frames = grey, now + 1
         if (now - self.cuts[-1]) % LOOK_FRAMES:
             return
         for trail in self.open:
@@ -147,16 +147,20 @@ class _Tracker:
         if now - self.searched >= SEARCH_FRAMES["some known" if in_sight else "none known"]:
             self._search(grey, now)
 
-    def _compare(self, change: NDArray[np.int16], coarse: NDArray[np.int16]) -> None:
+    def _compare(self, grey: Grey, previous: Grey) -> None:
+        change = grey.astype(np.int16) - previous
         level = float(np.abs(change[::4, ::4]).mean())
         if level > max(CUT_LEVELS, CUT_RATIO * max(self.recent)):
             self.cuts.append(self.n_frames)
             self.open, self.searched = [], -np.inf
         self.recent = [self.recent[1], level]
+        if not self.open:
+            return
+        coarse = signs(grey, previous)
         for trail in self.open:
             cells = np.abs(resample(change, trail.latest[1].box(), 20, 20))
             trail.changes.append((float(cells[:11, 2:18].mean()), float(cells[14:19, 6:14].mean())))
-            trail.cover.push(coarse, trail.latest[1])
+            trail.watch.push(coarse, trail.latest[1])
 
     def _search(self, grey: Grey, now: int) -> None:
         # The smallest sizes take most of the time, so they are tried seldom.

@@ -12,7 +12,7 @@ from scipy import special
 from avforensics.calibration import Calibration
 from avforensics.features.extract import extract
 from avforensics.media.clip import Clip
-from avforensics.media.disturbances import CALM, COVERED, FROZEN, RELIT
+from avforensics.media.disturbances import BLURRED, CALM, COVERED, FROZEN, JOLTED, RELIT
 from avforensics.run import Run
 from avforensics.scanning import alarms, familiarity
 from avforensics.scanning.plan import CONTEXT_FRAMES, Gap, Window
@@ -25,6 +25,8 @@ NO_SPEECH = "nobody speaks"
 DISTURBANCES = {
     FROZEN: "the whole face freezes",
     COVERED: "something reaches over the mouth, such as a hand or a caption",
+    JOLTED: "the head or the camera jerks",
+    BLURRED: "the picture loses its focus",
     RELIT: "the light changes, as in a fade or a flash",
 }
 NOTHING_TO_JUDGE = ("no_face", "no_speech")  # these do not count against a verdict of no evidence
