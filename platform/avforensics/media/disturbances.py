@@ -1,7 +1,7 @@
 """What may befall a real face and look like a forged mouth. Each reaches beyond where a forgery ends."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 from avforensics.media.faces import Face, Grey, resample
@@ -24,13 +24,13 @@ OUTSIDE = np.maximum(abs(_X - 0.5), abs(_Y - 0.5)) > 0.55  # a generator may red
 WAYS_IN = (_Y > 1.05) & (abs(_X - 0.5) < 0.35), _JAW & (_X < -0.05), _JAW & (_X > 1.05)
 
 
-def signs(grey: Grey, previous: Grey) -> NDArray[np.float32]:
+def signs(grey: Grey, previous: Grey) -> NDArray[np.int16]:
     """`[H / 2, W / 2, 4]`: the changes in tone and in detail, which shows lettering; motion; focus."""
-    tone, before = (pixels[:-1:2, :-1:2].astype(np.float32) for pixels in (grey, previous))
+    tone, before = (pixels[:-1:2, :-1:2].astype(np.int16) for pixels in (grey, previous))
     detail = np.abs(tone - grey[1::2, 1::2]) - np.abs(before - previous[1::2, 1::2])
     change, focus = tone - before, np.zeros_like(tone)
-    focus[1:-1] = np.diff(tone, 2, 0) ** 2
-    return np.stack([change, detail, np.abs(change), focus], 2)
+    focus[1:-1] = np.diff(tone, 2, 0).clip(-180, 180) ** 2  # the square must fit
+    return np.moveaxis(np.stack([change, detail, np.abs(change), focus]), 0, 2)  # planes resample sooner
 
 
 class Watch:
@@ -41,7 +41,7 @@ class Watch:
         # Whether a cover has just come or gone; then motion and focus, of the upper face and outside it.
         self.rows: list[NDArray[np.float32]] = [np.zeros(5, np.float32)]
 
-    def push(self, signs: NDArray[np.float32], face: Face) -> None:
+    def push(self, signs: NDArray[np.int16], face: Face) -> None:
         cells = resample(signs, face.times(0.5).box(SPAN), N_CELLS, N_CELLS)
         self.recent = COVER_MEMORY * self.recent + cells[..., :2]
         means = [cells[region, 2:].mean(0) for region in (UPPER_FACE, OUTSIDE)]
@@ -79,5 +79,5 @@ def _usual(values: NDArray[np.floating]) -> NDArray[np.floating]:
     return ndimage.median_filter(values, USUAL_FRAMES, mode="mirror")
 
 
-def _lasting(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _lasting(flags: ArrayLike) -> NDArray[np.bool_]:
     return ndimage.binary_opening(flags, [1, 1])
