@@ -62,9 +62,9 @@ def classify(
     changes: NDArray[np.float64], rows: NDArray[np.float32], lights: NDArray[np.float64]
 ) -> NDArray[np.int8]:
     """For each frame of a track. `changes` `[T, 2]` are of head and mouth, and `rows` a `Watch`'s."""
-    motion, focus = rows[:, 1:3].T, rows[:, 3:].T
+    motion, focus, usual_light = rows[:, 1:3].T, rows[:, 3:].T, _usual(lights)
     found = {
-        RELIT: np.abs(lights - _usual(lights)) > RELIT_SHARE * _usual(lights),
+        RELIT: np.abs(lights - usual_light) > RELIT_SHARE * usual_light,
         BLURRED: np.logical_and(*(part < BLURRED_SHARE * _usual(part) for part in focus)),
         JOLTED: _lasting(
             np.logical_and(*(part > JOLT_RATIO * _usual(part) + JOLT_LEVELS for part in motion))

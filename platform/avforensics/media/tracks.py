@@ -56,11 +56,8 @@ def follow(
     scale = min((SEARCH_PIXELS / (video.height * video.width)) ** 0.5, 1)
     height, width = (max(round(side * scale), 1) for side in (video.height, video.width))
     viewer = video.viewer(View(height, width, grey=True))
-    is_converted, tracker, counts = (
-        round(float(video.source.video.guessed_rate or 0)) == 30,
-        _Tracker(detector),
-        [],
-    )
+    is_converted = round(float(video.source.video.guessed_rate or 0)) == 30
+    tracker, counts = _Tracker(detector), []
 
     def shown() -> Iterator[Shown]:
         # As a rule, a frame that is never on screen is not scaled.
@@ -109,11 +106,6 @@ class _Trail:
         head = np.array(self.changes)[:, 0]
         around = ndimage.maximum_filter(head, footprint=[1, 1, 0, 1, 1], mode="constant")
         return (self.start + np.flatnonzero(head > JUMP_RATIO * around + JUMP_LEVELS)).tolist()
-
-    def disturbance(self, span: NDArray[np.int64], lights: NDArray[np.float64]) -> NDArray[np.int8]:
-        own = (span - self.start).clip(min=1)
-        changes, rows = (np.array(v).take(own, 0, mode="clip") for v in (self.changes, self.watch.rows))
-        return classify(changes, rows, lights)
 
 
 class _Tracker:
@@ -185,10 +177,11 @@ class _Tracker:
         # A face that was glimpsed once is most likely none, and its jumps mean nothing.
         sure = (frame for own, t in zip(jumps, self.trails, strict=True) if len(t.seen) > 2 for frame in own)
         cuts = np.unique([*self.cuts, *sure, self.n_frames])
-        tracks = []
+        tracks, lights = [], np.array(self.lights)
         for trail in self.trails:
             frames, faces = np.array(list(trail.seen)), np.array(list(trail.seen.values())) / scale
-            talk = np.diff(trail.changes)[:, 0].clip(min=0)
+            changes, rows = np.array(trail.changes), np.array(trail.watch.rows)
+            talk = np.diff(changes)[:, 0].clip(min=0)
             shots = cuts.searchsorted(frames, "right")
             for shot in np.unique(shots):
                 at, (opening, closing) = frames[shots == shot], cuts[shot - 1 : shot + 1].tolist()
@@ -198,14 +191,9 @@ class _Tracker:
                 end = closing if closing - at[-1] <= 3 * LOOK_FRAMES else int(at[-1]) + 1
                 span = np.arange(start, end)
                 path = _steady(faces[shots == shot], at, span)
-                tracks.append(
-                    Track(
-                        start,
-                        path,
-                        talk.take(span - trail.start, mode="clip"),
-                        trail.disturbance(span, np.array(self.lights[start:end])),
-                    )
-                )
+                own = (span - trail.start).clip(min=1).clip(max=len(changes) - 1)  # the first has no change
+                disturbance = classify(changes[own], rows[own], lights[span])
+                tracks.append(Track(start, path, talk.take(span - trail.start, mode="clip"), disturbance))
         return tracks, cuts.tolist()
 
 
