@@ -19,9 +19,11 @@ from avforensics import scan
 from avforensics.datasets import manifest
 from avforensics.datasets.lavdf import LavDf
 from avforensics.run import Run
+from avforensics.threads import usable_threads
 
 PASTE = "scale=270:270,pad=640:360:185:45:gray,fps=30"  # the mouth is then at (320, 234)
 SKIN = "split[a][b];[b]crop=90:24:275:186,scale=100:200,gblur=3[b];[a][b]overlay"  # from the cheeks
+BLOCK = "null[a];color=0x303030:60x200:30[b];[a][b]overlay"
 WORDS = "drawtext=text=Place blue at F two now:x=180:fontsize=24:fontcolor=white:borderw=1"
 PICTURE = {
     "none": "null",
@@ -41,7 +43,7 @@ PICTURE = {
     "mirror": "hflip",
     "bar": "drawbox=y=238:h=28:c=black:t=fill:enable='between(t,1,2)'",
     "subtitle": f"{WORDS}:y=240:enable='between(t,1,2)'",
-    "microphone": "[a];color=0x303030:60x200:30[b];[a][b]overlay=290:'225+500*pow(t-1.5,2)':shortest=1",
+    "microphone": f"{BLOCK}=290:'225+500*pow(t-1.5,2)':shortest=1",
     "hand from below": f"{SKIN}=270:'210+500*pow(t-1.5,2)'",
     "hand across": f"{SKIN}='-200+320*t':205",
 }
@@ -69,7 +71,7 @@ CHANGES = [*PICTURE, *SOUND, *CODECS]
 def changed(name: str, work: Path, source: str) -> Path:
     target = work / f"{Path(source).stem}-{name}.mp4"
     if not target.exists():
-        picture = f"{PASTE},{PICTURE.get(name, 'null')}".replace(",[", "[")
+        picture = f"{PASTE},{PICTURE.get(name, 'null')}"
         words = ["-i", source, "-vf", picture, "-af", SOUND.get(name, "anull"), "-threads", "1", "-f", "mp4"]
         words += ["-preset", "superfast", "-crf", "20", *CODECS.get(name, [])]
         scratch = target.with_suffix(".part")
@@ -94,7 +96,7 @@ def main() -> None:
     print(f"clips by speaker: {dict(Counter(clips['identity']))}")
     print("| Change | Forged | Cannot judge |\n|---|---|---|")
     for name in args.changes:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(usable_threads()) as pool:
             videos = list(pool.map(partial(changed, name, work), clips["path"]))
         verdicts = Counter(scan(video, run).verdict for video in videos)
         print(f"| {name} | {verdicts['forged']} | {verdicts['cannot_judge']} |", flush=True)
