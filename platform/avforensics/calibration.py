@@ -10,12 +10,12 @@ from pydantic import ConfigDict, TypeAdapter
 
 from avforensics import formats, storage
 from avforensics.errors import DecodeError, InputError
+from avforensics.faces.detectors import STANDARD, Face, detector
+from avforensics.faces.framing import excerpts, framed_chunks, glance
 from avforensics.features.extract import Extractors, view_for
 from avforensics.features.imported import Imported
 from avforensics.media.clip import View
 from avforensics.media.decode import open_video
-from avforensics.media.faces import STANDARD, Face, detector
-from avforensics.media.framing import excerpts, framed_chunks, glance
 from avforensics.scanning import alarms, familiarity
 from avforensics.threads import ahead, sharing_cores, usable_threads
 from avforensics.timeline import to_seconds

@@ -16,11 +16,11 @@ from avforensics.datasets import splits
 from avforensics.datasets.folder import list_videos
 from avforensics.datasets.manifest import SPLITS
 from avforensics.errors import DecodeError, InputError
+from avforensics.faces.framing import placed_box, read_face
 from avforensics.media.clip import Box, Clip, View
 from avforensics.media.decode import read_clip
 from avforensics.media.edits import Edit, EditMix, apply_edits, draw_edits
 from avforensics.media.encode import write_clip
-from avforensics.media.framing import placed_box, read_face
 from avforensics.media.mouths import MOUTH
 from avforensics.timeline import to_seconds
 

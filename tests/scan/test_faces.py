@@ -6,15 +6,15 @@ import pytest
 
 from avforensics.config import compose
 from avforensics.errors import DecodeError, InputError
+from avforensics.faces import detectors as faces
+from avforensics.faces.framing import cropped_chunks, excerpts, framed_chunks, joined
+from avforensics.faces.tracks import follow, main_tracks
 from avforensics.features.extract import decode
 from avforensics.features.pixels import Pixels
 from avforensics.forge import forge
 from avforensics.keys import key_of
-from avforensics.media import faces
 from avforensics.media.clip import Clip, View
 from avforensics.media.decode import apply_view, open_video, read_clip
-from avforensics.media.framing import cropped_chunks, excerpts, framed_chunks, joined
-from avforensics.media.tracks import follow, main_tracks
 from avforensics.run import Run
 from avforensics.settings import extractors_of
 from avforensics.timeline import SAMPLES_PER_FRAME

@@ -12,11 +12,11 @@ from scipy import ndimage
 
 from avforensics import Scan, cli, scan
 from avforensics.errors import InputError
+from avforensics.faces.detectors import STANDARD
+from avforensics.faces.framing import joined
+from avforensics.faces.tracks import Footage, Track
 from avforensics.media.clip import View
 from avforensics.media.decode import apply_view
-from avforensics.media.faces import STANDARD
-from avforensics.media.framing import joined
-from avforensics.media.tracks import Footage, Track
 from avforensics.scanning.plan import plan
 
 

@@ -9,10 +9,10 @@ import torch
 
 from avforensics import storage
 from avforensics.errors import DecodeError
+from avforensics.faces.framing import framed_chunks
 from avforensics.features.base import Encoder, Extractor
 from avforensics.features.imported import Imported
 from avforensics.media.clip import Clip, View
-from avforensics.media.framing import framed_chunks
 from avforensics.media.silence import sounding_span
 from avforensics.timeline import SAMPLES_PER_FRAME
 

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from avforensics.errors import InputError
+from avforensics.faces.detectors import detector
 from avforensics.features.base import Encoder, Extractor
 from avforensics.features.imported import Imported
 from avforensics.media.clip import View
-from avforensics.media.faces import detector
 
 MODES = ("auto", "fixed", "find", "track")
 

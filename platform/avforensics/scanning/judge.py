@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from scipy import special
 
 from avforensics.calibration import Calibration
+from avforensics.faces.disturbances import BLURRED, CALM, COVERED, FROZEN, JOLTED, RELIT
 from avforensics.features.extract import extract
 from avforensics.media.clip import Clip
-from avforensics.media.disturbances import BLURRED, CALM, COVERED, FROZEN, JOLTED, RELIT
 from avforensics.run import Run
 from avforensics.scanning import alarms, familiarity
 from avforensics.scanning.plan import CONTEXT_FRAMES, Gap, Window

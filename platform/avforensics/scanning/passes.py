@@ -7,12 +7,12 @@ from functools import partial
 
 from avforensics import calibration, storage
 from avforensics.calibration import Calibration, UncalibratedError
+from avforensics.faces.detectors import Detector, detector
+from avforensics.faces.framing import boxes_for, cropped_chunks, excerpts
+from avforensics.faces.tracks import Footage, follow
 from avforensics.features.extract import NO_PICTURE, view_for
 from avforensics.media.clip import Clip
 from avforensics.media.decode import Video, open_video
-from avforensics.media.faces import Detector, detector
-from avforensics.media.framing import boxes_for, cropped_chunks, excerpts
-from avforensics.media.tracks import Footage, follow
 from avforensics.report.scan_preview import Preview
 from avforensics.run import Run
 from avforensics.run_folder import weights_file

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from avforensics.media.disturbances import CALM
-from avforensics.media.faces import Face
-from avforensics.media.tracks import Footage, main_tracks
+from avforensics.faces.detectors import Face
+from avforensics.faces.disturbances import CALM
+from avforensics.faces.tracks import Footage, main_tracks
 from avforensics.scanning.result import Reason
 
 MIN_FACE_PX = 64

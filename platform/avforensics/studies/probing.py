@@ -2,10 +2,10 @@
 
 from avforensics import storage
 from avforensics.engine.lab import Lab
+from avforensics.faces.framing import placed, placed_box, read_face
 from avforensics.features.extract import Sample, extract, view_for
 from avforensics.media.clip import Box, Clip
 from avforensics.media.decode import apply_view, read_clip
-from avforensics.media.framing import placed, placed_box, read_face
 from avforensics.media.mouths import MOUTH
 from avforensics.run import Run
 from avforensics.training.trial import Trial

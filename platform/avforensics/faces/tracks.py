@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from avforensics.faces.detectors import SMALLEST_PX, Detector, Face, Grey, resample
+from avforensics.faces.disturbances import Watch, classify, signs
 from avforensics.media.cadence import without_repeats
 from avforensics.media.clip import Clip, Shown, View
 from avforensics.media.decode import Video
-from avforensics.media.disturbances import Watch, classify, signs
-from avforensics.media.faces import SMALLEST_PX, Detector, Face, Grey, resample
 from avforensics.threads import ahead
 
 SEARCH_PIXELS = 640 * 360  # larger pictures are searched at this size

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avforensics.errors import DecodeError
+from avforensics.faces.detectors import SMALLEST_PX, STANDARD, Detector, Face, detector, resample
+from avforensics.faces.tracks import Footage, follow, main_tracks
 from avforensics.media.clip import Box, Clip, View
 from avforensics.media.decode import Video, open_video
-from avforensics.media.faces import SMALLEST_PX, STANDARD, Detector, Face, detector, resample
-from avforensics.media.tracks import Footage, follow, main_tracks
 
 Boxes = NDArray[np.float64]  # [T, 4]: left, top, right and bottom in pixels of the upright picture
 GLANCE_FRAMES, GLANCE_STEP, GLANCE_PX = 19, 6, 96
