@@ -10,8 +10,9 @@ from pydantic import ConfigDict, TypeAdapter
 
 from avforensics import formats, storage
 from avforensics.errors import DecodeError, InputError
-from avforensics.faces.detectors import STANDARD, Face, detector
 from avforensics.faces.framing import excerpts, framed_chunks, glance
+from avforensics.faces.geometry import STANDARD, Face
+from avforensics.faces.models import detector_for
 from avforensics.features.extract import Extractors, view_for
 from avforensics.features.imported import Imported
 from avforensics.media.clip import View
@@ -135,7 +136,7 @@ def _framing(paths: list[str], view: View) -> Face:
     for path in islice(paths, MAX_FRAMING_CLIPS):
         try:
             with open_video(path) as video:
-                face, height, width = glance(video, detector(view.face_model)), video.height, video.width
+                face, height, width = glance(video, detector_for(view)), video.height, video.width
         except DecodeError:
             continue
         if face and height != width:

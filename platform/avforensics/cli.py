@@ -51,7 +51,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--model", required=True, metavar="RUN")
     sub.add_argument("--output", metavar="DIR", help="default: outputs/scans/ and the video's name")
     sub.add_argument("--false-alarms", type=float, default=0.05, metavar="RATE", help="a video; default 0.05")
-    sub.add_argument("--face-model", metavar="FILE", help="a YuNet ONNX file, to find turned faces too")
+    sub.add_argument("--face-model", metavar="FILE", help="a YuNet ONNX file, or builtin")
 
     takes_overrides(command("train", "train a method and save it as a run"))
 
@@ -62,7 +62,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--list", metavar="FILE", help="score exactly these names, one a line, within the folder"
     )
-    sub.add_argument("--faces", choices=["fixed", "find", "track"], help="track crops whole pictures")
+    sub.add_argument("--faces", choices=["fixed", "find", "track", "align"], help="default: as in training")
     sub.add_argument("--address", help="a Ray cluster to use")
 
     sub = command("evaluate", "score predictions against a data set's metadata")

@@ -56,7 +56,7 @@ class Corpus:
     def of(cls, config: Config) -> "Corpus":
         # Workers run in other directories, so every path is made absolute here.
         paths = {key: storage.absolute(str(config[key])) for key in ("output", "cache")}
-        if config.get("face_model"):
+        if config.get("face_model") not in (None, "", "builtin"):
             paths["face_model"] = storage.absolute(config["face_model"])
         for group in ("data", "visual", "audio"):
             for key in {"root", "run"} & config[group].keys():

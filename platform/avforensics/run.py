@@ -13,6 +13,7 @@ from avforensics import detections, storage
 from avforensics.config import Config, build
 from avforensics.devices import default_device
 from avforensics.errors import DecodeError
+from avforensics.faces.models import of_run
 from avforensics.features.extract import Sample, decode, extract
 from avforensics.methods.base import STREAMS, Batch, Detections
 from avforensics.methods.frames import along
@@ -36,7 +37,7 @@ class Run:
         self.device = default_device() if device is None else torch.device(device)
         self.description = describe(self.folder)
         self.config: Config = self.description["config"]
-        changes: Config = {"faces": faces} if faces else {}
+        changes: Config = {"face_model": of_run(self.description)} | ({"faces": faces} if faces else {})
         for stream in STREAMS:
             if "run" in self.config[stream] and storage.exists(copy := extractor_run(self.folder, stream)):
                 changes[stream] = self.config[stream] | {"run": copy}

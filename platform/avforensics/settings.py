@@ -27,4 +27,11 @@ class Settings(Corpus):
 
 def extractors_of(config: Config) -> Extractors:
     visual, audio = (build(config[stream], stream) for stream in ("visual", "audio"))
-    return {"visual": framed(visual, config.get("faces", "auto"), config.get("face_model")), "audio": audio}
+    visual = framed(visual, config.get("faces", "auto"), config.get("face_model"), may_download(config))
+    return {"visual": visual, "audio": audio}
+
+
+def may_download(config: Config) -> bool:
+    """`profile=cpu` and the generated clips work offline, and so never ask the hub for a face detector."""
+    is_demo = config.get("data", {}).get("_target_", "").startswith("avforensics.datasets.demo.")
+    return not is_demo and config.get("profile", {}).get("name") != "cpu"

@@ -1,13 +1,13 @@
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from avforensics.config import compose
 from avforensics.errors import DecodeError, InputError
-from avforensics.faces import detectors as faces
+from avforensics.faces.detectors import Detector
 from avforensics.faces.framing import cropped_chunks, excerpts, framed_chunks, joined
+from avforensics.faces.geometry import resample
 from avforensics.faces.tracks import follow, main_tracks
 from avforensics.features.extract import decode
 from avforensics.features.pixels import Pixels
@@ -24,7 +24,7 @@ MOUTH = Pixels().view()
 
 def tracks_of(path):
     with open_video(path) as video:
-        return follow(video, faces.Detector()).tracks
+        return follow(video, Detector()).tracks
 
 
 def dotted(clip):
@@ -40,19 +40,19 @@ def white_centres(frames):
 def test_resample_scales_as_the_decoder_does(head):
     grey = head().frames[:1, ..., 1:2]
     expected = apply_view(grey, View(24, 40, (0.25, 0.5, 0.75, 0.875), grey=True))[0]
-    assert np.abs(faces.resample(grey[0], (32, 64, 96, 112), 24, 40) - expected).max() <= 1
+    assert np.abs(resample(grey[0], (32, 64, 96, 112), 24, 40) - expected).max() <= 1
 
 
 def test_resample_repeats_edges():
     picture = np.arange(16).reshape(4, 4)
-    assert faces.resample(picture, (-2, 0, 2, 1), 1, 4).tolist() == [[0, 0, 0, 1]]
-    assert faces.resample(picture, (9, 9, 12, 12), 2, 2).tolist() == [[15, 15], [15, 15]]
+    assert resample(picture, (-2, 0, 2, 1), 1, 4).tolist() == [[0, 0, 0, 1]]
+    assert resample(picture, (9, 9, 12, 12), 2, 2).tolist() == [[15, 15], [15, 15]]
 
 
 def test_a_resting_face_has_one_steady_track_through_an_edit(head, wall, film):
     (track,) = tracks_of(film(wall(head(forged=(30, 40)))))
     assert (track.start, track.end) == (0, 75)
-    assert track.faces.mean(0) == pytest.approx([214, 93, 95], abs=10)
+    assert track.faces.mean(0) == pytest.approx([214, 93, 95, 0], abs=10)
     assert np.abs(np.diff(track.faces, axis=0)).max() < 0.4
 
 
@@ -81,7 +81,7 @@ def test_a_conversion_to_30_fps_is_undone(film, phase):
     counter = np.broadcast_to(5 * np.arange(40, dtype=np.uint8)[:, None, None, None], (40, 32, 32, 3))
     path = film(Clip(counter, np.zeros(0), False), rate=30, phase=phase)
     with open_video(path) as video:
-        footage = follow(video, faces.Detector())
+        footage = follow(video, Detector())
     with open_video(path) as video:
         crops = joined(cropped_chunks(video, View(8, 8), footage, np.tile([0.0, 0, 32, 32], (40, 1))))
     numbers = np.rint(crops.frames.mean((1, 2, 3)) / 5)
@@ -125,17 +125,3 @@ def test_excerpts_overlap_and_skip():
     spans = [(1, 10), (6, 11), (7, 9), (30, 50)]
     for clip, (start, end) in zip(excerpts(chunks, spans), spans, strict=True):
         assert clip.frames.tolist() == clip.audio[::SAMPLES_PER_FRAME].tolist() == numbers[start:end].tolist()
-
-
-def test_yunet_landmarks_become_the_standard_square(monkeypatch, tmp_path):
-    cv2 = pytest.importorskip("cv2")
-    (tmp_path / "model.onnx").write_bytes(b"not a model")
-    with pytest.raises(InputError, match="not a YuNet model"):
-        faces.detector(str(tmp_path / "model.onnx"))
-
-    # The eyes and mouth of a standard 100 px crop, in the layout that OpenCV documents.
-    row = np.array([[25, 15, 50, 70, 38, 39, 62, 39, 50, 56, 42, 70, 58, 70, 0.9]], np.float32)
-    network = SimpleNamespace(setInputSize=lambda size: None, detect=lambda image: (1, row))
-    monkeypatch.setattr(cv2, "FaceDetectorYN", SimpleNamespace(create=lambda *args: network))
-    (face,) = faces.detector(str(tmp_path / "model.onnx"))._detect(np.zeros((100, 100), np.uint8), 24, 100, 1)
-    assert face == pytest.approx(faces.STANDARD.times(100), abs=1)

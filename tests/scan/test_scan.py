@@ -12,8 +12,8 @@ from scipy import ndimage
 
 from avforensics import Scan, cli, scan
 from avforensics.errors import InputError
-from avforensics.faces.detectors import STANDARD
 from avforensics.faces.framing import joined
+from avforensics.faces.geometry import STANDARD
 from avforensics.faces.tracks import Footage, Track
 from avforensics.media.clip import View
 from avforensics.media.decode import apply_view
@@ -145,7 +145,7 @@ def test_what_reaches_beyond_the_mouth_is_not_called_forged(head, wall, film, to
 @pytest.mark.parametrize("n_frames", [25, 74, 100, 15001])
 def test_windows_answer_for_each_frame_once(n_frames):
     track = Track(
-        0, np.tile([300.0, 200, 150], (n_frames, 1)), np.ones(n_frames), np.zeros(n_frames, np.int8)
+        0, np.tile([300.0, 200, 150, 0], (n_frames, 1)), np.ones(n_frames), np.zeros(n_frames, np.int8)
     )
     windows = plan(Footage(360, 640, n_frames, [track], [0, n_frames]), STANDARD, 70, False).windows
     assert [frame for window in windows for frame in range(*window.own)] == list(range(n_frames))

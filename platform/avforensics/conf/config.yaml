@@ -14,8 +14,8 @@ subset: null
 split_seed: 0
 leave_out: []
 protocol: weak
-faces: auto # or fixed, find, track: see docs/scan.md
-face_model: null # a YuNet ONNX file
+faces: auto # or fixed, find, track, align: see docs/scan.md
+face_model: null # a YuNet ONNX file, or builtin
 
 cluster:
   address: null

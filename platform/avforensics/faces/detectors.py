@@ -1,74 +1,34 @@
-"""Finding faces in a grey picture: a cascade that needs no download, or YuNet."""
+"""Finding faces in a grey picture: a cascade's rough squares, or poses from landmarks."""
 
-from collections.abc import Iterable
+import hashlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
+import cv2
 import numpy as np
-from numpy.typing import NDArray
 
-from avforensics import storage
 from avforensics.errors import InputError
+from avforensics.faces.geometry import STANDARD, Face, Grey, resample, warp
 
-Grey = NDArray[np.uint8]  # [H, W]
 SMALLEST_PX = 24  # the cascade's window
 PATCH_PX, PATCH_SPAN = 64, 1.6  # a known face is sought again in a patch this many times its size
-
-
-class Face(NamedTuple):
-    """The centre and side of the square from brow to chin, in pixels or as fractions of a crop."""
-
-    x: float
-    y: float
-    size: float
-
-    def box(self, span: float = 1.0) -> tuple[float, float, float, float]:
-        half = span * self.size / 2
-        return self.x - half, self.y - half, self.x + half, self.y + half
-
-    def times(self, scale: float) -> "Face":
-        return Face(self.x * scale, self.y * scale, self.size * scale)
-
-    def distance(self, other: "Face") -> float:
-        """Between the centres, in sizes of the larger face."""
-        return float(np.hypot(self.x - other.x, self.y - other.y)) / max(self.size, other.size)
-
-    def is_new(self, known: Iterable["Face"]) -> bool:
-        return all(self.distance(other) > 0.6 for other in known)
-
-    def resembles(self, other: "Face") -> bool:
-        """In place and size, to within what a head's sway and the detector's noise explain."""
-        return self.distance(other) < 0.14 and abs(np.log(self.size / other.size)) < 0.27
-
-
-STANDARD = Face(0.5, 0.48, 0.76)  # in a face crop whose mouth lies at a height of 0.7
-
-
-def resample(pixels: NDArray[Any], box: Any, height: int, width: int) -> NDArray[np.float32]:
-    """A box of `[H, W, ...]`, at fractional pixels, area-scaled as the decoder does. Edges repeat."""
-    rows, down = _weights(box[1], box[3], height, pixels.shape[0])
-    columns, across = _weights(box[0], box[2], width, pixels.shape[1])
-    planes = pixels[rows, columns].T.astype(np.float32)
-    return (across @ planes @ down.T).T
-
-
-def _weights(start: float, end: float, n_out: int, n_in: int) -> tuple[slice, NDArray[np.float32]]:
-    """Which stored pixels count, and the share `[n_out, those]` of each in each new pixel."""
-    step = (end - start) / n_out
-    reach = max(step, 1.0)  # when enlarging, this makes it linear interpolation
-    first = min(max(int(start - 1), 0), n_in - 1)
-    last = max(min(int(end + 2), n_in), first + 1)
-    lows = start + (np.arange(n_out) + 0.5) * step - reach / 2
-    below = ((np.arange(first, last + 1) - lows[:, None]) / reach).clip(0, 1).astype(np.float32)
-    below[:, 0], below[:, -1] = 0, 1
-    return slice(first, last), below[:, 1:] - below[:, :-1]
+TILTS = (0.0, math.radians(35), math.radians(-35))  # at which a face is sought where none is upright
 
 
 class Detector:
     """scikit-image's frontal cascade. OpenCV's own cascades are gone from OpenCV 5."""
 
-    def search(self, grey: Grey, smallest_px: int = SMALLEST_PX) -> list[Face]:
-        """Every face, largest first. Each is seen twice, which removes most false ones."""
+    name = "cascade"  # as runs and scans record it
+    aligns = False  # whether it gives a face's roll, and its place precisely enough to align by
+    look_frames = 5  # a known face is sought this often
+
+    def search(self, grey: Grey, smallest_px: int = SMALLEST_PX, known: Sequence[Face] = ()) -> list[Face]:
+        """Every face, largest first. Each is seen twice, which removes most false ones.
+
+        `known` faces have just been seen in this picture, and a detector may take them on trust.
+        """
         faces: list[Face] = []
         for guess in sorted(self._detect(grey, smallest_px, min(grey.shape), 1.2), key=lambda f: -f.size):
             face = self.near(grey, guess) if guess.is_new(faces) else None
@@ -84,7 +44,7 @@ class Detector:
         if not found:
             return None
         best = min(found, key=Face(PATCH_PX / 2, PATCH_PX / 2, size_px).distance)
-        x, y, size = best.times(last.size / size_px)
+        x, y, size, _ = best.times(last.size / size_px)
         return Face(box[0] + x, box[1] + y, size)
 
     def _detect(self, grey: Grey, smallest_px: int, largest_px: int, step: float) -> list[Face]:
@@ -102,38 +62,110 @@ def _cascade() -> Any:
     return feature.Cascade(data.lbp_frontal_face_cascade_filename())
 
 
+class Aligner(Detector):
+    """Gives poses. Something rough proposes faces, and `measure` verifies and refines each one upright."""
+
+    aligns = True
+    look_frames = 4
+    patch_px, patch_span = PATCH_PX, PATCH_SPAN
+    MAX_STEPS = 4
+
+    def measure(self, patch: Grey) -> Face | None:
+        """The face near the middle of a patch, in the patch's pixels."""
+        raise NotImplementedError
+
+    def propose(self, grey: Grey, smallest_px: int) -> list[Face]:
+        raise NotImplementedError
+
+    def search(self, grey: Grey, smallest_px: int = SMALLEST_PX, known: Sequence[Face] = ()) -> list[Face]:
+        for guesses in self._guesses(grey, smallest_px):
+            if faces := self._verified(grey, guesses, known):
+                return faces
+        return []
+
+    def near(self, grey: Grey, last: Face) -> Face | None:
+        """A pose is exact only from a patch that fits the face, so a large step is followed by another."""
+        for _ in range(self.MAX_STEPS):
+            affine = last.patch(self.patch_span, self.patch_px)
+            if not (found := self.measure(warp(grey, affine, self.patch_px, self.patch_px))):
+                return None
+            face = found.through(affine)
+            if not (0 < face.x < grey.shape[1] and 0 < face.y < len(grey) and face.size > SMALLEST_PX / 2):
+                return None
+            if face.resembles(last) and abs(found.roll) < 0.15:
+                return face
+            last = face
+        return None
+
+    def _verified(self, grey: Grey, guesses: Iterable[Face], known: Sequence[Face]) -> list[Face]:
+        faces = list(known)
+        for guess in sorted(guesses, key=lambda face: -face.size):
+            rough = self.near(grey, guess) if guess.is_new(faces) else None
+            face = rough and self.near(grey, rough)
+            if face and face.is_new(faces):
+                faces.append(face)
+        return faces
+
+    def _guesses(self, grey: Grey, smallest_px: int) -> Iterator[list[Face]]:
+        """Cheap and likely ones first."""
+        height, width = grey.shape
+        yield self.propose(grey, smallest_px)
+        # A face that fills the picture is cut off by its edges, and detectors miss it.
+        filling = Face(width / 2, STANDARD.y * height, STANDARD.size * min(height, width))
+        yield [filling._replace(size=share * filling.size, roll=roll) for share in (1, 0.7) for roll in TILTS]
+        for roll in TILTS[1:]:
+            side = max(height, width) // 2
+            affine = Face(width / 2, height / 2, 2 * side, roll).patch(1, side)
+            found = self.propose(warp(grey, affine, side, side), max(smallest_px, SMALLEST_PX))
+            yield [face.through(affine) for face in found]
+
+
 class YuNet(Detector):
     """Wu, Peng and Yu (2023), through OpenCV. It also finds turned faces. One thread may use it at a time."""
 
-    MIN_CONFIDENCE = 0.7
-    # The standard square from the line between eyes and mouth: where on it the centre lies, and its side.
-    CENTRE, SIDE = 0.29, 2.45
-
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: bytes, source: str, min_confidence: float = 0.7) -> None:
+        self.name = f"yunet:{fingerprint(model)}"
+        weights, none = np.frombuffer(model, np.uint8), np.zeros(0, np.uint8)
         try:
-            import cv2
-        except ImportError as error:
-            raise InputError("YuNet needs OpenCV: pip install opencv-python-headless") from error
-        weights, none = np.frombuffer(_model_bytes(model), np.uint8), np.zeros(0, np.uint8)
-        try:
-            self._network = cv2.FaceDetectorYN.create("onnx", weights, none, (64, 64), self.MIN_CONFIDENCE)
-            self._network.detect(np.zeros((64, 64, 3), np.uint8))
+            # Two copies, as a change of the input's size makes OpenCV lay the network out again.
+            self._for_patches, self._for_pictures = (
+                cv2.FaceDetectorYN.create("onnx", weights, none, (64, 64), min_confidence) for _ in range(2)
+            )
+            self._for_patches.detect(np.zeros((64, 64, 3), np.uint8))
         except cv2.error as error:
-            raise InputError(f"{model} is not a YuNet model in ONNX format") from error
+            raise InputError(f"{source} is not a YuNet model in ONNX format") from error
+
+    def poses(self, grey: Grey, is_patch: bool = False) -> list[Face]:
+        network = self._for_patches if is_patch else self._for_pictures
+        network.setInputSize(grey.shape[::-1])
+        rows = network.detect(cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR))[1]  # a box, five landmarks, a score
+        return [] if rows is None else [Face.of_landmarks(row[4:14].reshape(5, 2)) for row in rows]
 
     def _detect(self, grey: Grey, smallest_px: int, largest_px: int, step: float) -> list[Face]:
-        self._network.setInputSize(grey.shape[::-1])
-        rows = self._network.detect(np.repeat(grey[..., None], 3, 2))[1]
-        faces = []
-        for row in () if rows is None else rows:  # a box, both eyes, the nose, the mouth's corners, a score
-            eyes, mouth = (row[4:6] + row[6:8]) / 2, (row[10:12] + row[12:14]) / 2
-            x, y = (eyes + self.CENTRE * (mouth - eyes)).tolist()
-            faces.append(Face(x, y, self.SIDE * float(np.hypot(*(mouth - eyes)))))
-        return [face for face in faces if face.size >= smallest_px]
+        faces = self.poses(grey, is_patch=grey.shape == (PATCH_PX, PATCH_PX))
+        return [face._replace(roll=0.0) for face in faces if face.size >= smallest_px]
 
 
-_model_bytes = cache(storage.read_bytes)
+class YuNetAligner(Aligner):
+    patch_px = 96  # at 64 the landmarks tremble a quarter more
+    MIN_CONFIDENCE = 0.5  # lower than for a lone detection: a face must also hold still under `near`
+    SMALLEST_PX = 14  # pictures are shrunk until the smallest wanted face has this size
+
+    def __init__(self, model: bytes, source: str) -> None:
+        self._yunet = YuNet(model, source, self.MIN_CONFIDENCE)
+        self.name = self._yunet.name
+
+    def measure(self, patch: Grey) -> Face | None:
+        middle = Face(len(patch) / 2, len(patch) / 2, len(patch) / self.patch_span)
+        return min(self._yunet.poses(patch, True), key=middle.distance, default=None)
+
+    def propose(self, grey: Grey, smallest_px: int) -> list[Face]:
+        step = smallest_px / self.SMALLEST_PX
+        height, width = (max(round(side / step), 1) for side in grey.shape)
+        small = np.asarray(cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+        return [face.times(step) for face in self._yunet.poses(small) if face.size * step >= smallest_px]
 
 
-def detector(model: str | None) -> Detector:
-    return Detector() if model is None else YuNet(model)
+def fingerprint(weights: bytes) -> str:
+    """The start of a model file's SHA-256."""
+    return hashlib.sha256(weights).hexdigest()[:16]

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
-from avforensics.faces.detectors import Face, Grey, resample
+from avforensics.faces.geometry import Face, Grey, resample
 
 CALM, FROZEN, COVERED, JOLTED, BLURRED, RELIT = range(6)
 USUAL_FRAMES = 101  # what is usual is the median of so many

@@ -1,24 +1,25 @@
 """The `faces` setting: a visual extractor that is given other face crops than its own default."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from avforensics.errors import InputError
-from avforensics.faces.detectors import detector
+from avforensics.faces.models import BUILT_IN, choose, detector_for, named
 from avforensics.features.base import Encoder, Extractor
 from avforensics.features.imported import Imported
 from avforensics.media.clip import View
 
-MODES = ("auto", "fixed", "find", "track")
+MODES = ("auto", "fixed", "find", "track", "align")
 
 
 @dataclass(frozen=True)
 class Framed(Extractor):
     extractor: Extractor
     faces: Any  # as in `View`
-    face_model: str | None
+    face_model: str = field(compare=False)  # a moved file keeps its features
+    detector: str  # its name and digest
 
     @property
     def heavy(self) -> bool:  # type: ignore[override]
@@ -37,12 +38,26 @@ class Framed(Extractor):
         return self.extractor.load(device)
 
 
-def framed(extractor: Extractor, faces: str, face_model: str | None) -> Extractor:
+def framed(extractor: Extractor, faces: str, face_model: str | None, may_download: bool = False) -> Extractor:
+    """The extractor with its detector settled, so that every worker uses the one that its key names."""
     if faces not in MODES:
         raise InputError(f"faces must be one of {', '.join(MODES)}, not {faces!r}")
-    if faces == "auto" and face_model is None:
-        return extractor
     if isinstance(extractor, Imported):
-        raise InputError("faces and face_model cannot be set for imported visual features")
-    detector(face_model)  # a bad model is refused before any clip is decoded
-    return Framed(extractor, extractor.view().faces if faces == "auto" else faces, face_model)
+        if faces != "auto" or face_model:
+            raise InputError("faces and face_model cannot be set for imported visual features")
+        return extractor
+    own = extractor.view()
+    # Aligning follows the face too, and a model that learnt from aligned crops needs them.
+    mode: Any = own.faces if faces == "auto" or (faces, own.faces) == ("track", "align") else faces
+    source = choose(face_model or own.face_model, mode == "align", may_download)
+    if faces == "auto" and mode != "align" and source == BUILT_IN and not named():
+        return extractor
+    # A bad model is refused here, before any clip is decoded.
+    return Framed(extractor, mode, source, detector_for(replace(own, faces=mode, face_model=source)).name)
+
+
+def detector_name(extractor: Extractor) -> str | None:
+    """What a run records of the detector behind its visual stream."""
+    if isinstance(extractor, Framed):
+        return extractor.detector
+    return None if isinstance(extractor, Imported) else detector_for(extractor.view()).name

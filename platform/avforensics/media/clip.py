@@ -21,8 +21,8 @@ class View:
     box: Box = (0.0, 0.0, 1.0, 1.0)
     grey: bool = False
     # For `framing.framed_chunks`, under which the box may be of a face crop instead of the picture.
-    faces: Literal["fixed", "find", "track"] = "fixed"
-    face_model: str | None = None
+    faces: Literal["fixed", "find", "track", "align"] = "fixed"
+    face_model: str | None = None  # see `faces.models`
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,14 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 
 from avforensics import calibration, storage
 from avforensics.calibration import Calibration, UncalibratedError
-from avforensics.faces.detectors import Detector, detector
-from avforensics.faces.framing import boxes_for, cropped_chunks, excerpts
+from avforensics.faces.detectors import Detector
+from avforensics.faces.framing import excerpts, face_chunks
+from avforensics.faces.models import detector_for
 from avforensics.faces.tracks import Footage, follow
 from avforensics.features.extract import NO_PICTURE, view_for
 from avforensics.media.clip import Clip
@@ -30,7 +32,8 @@ def examine(
     path: str, run: Run, false_alarms: float, face_model: str | None, progress: Progress, with_preview: bool
 ) -> tuple[Scan, bytes]:
     """The result, and a copy of the video for the report if one is wanted."""
-    finder, n_threads = detector(face_model or run.config.get("face_model")), usable_threads()
+    view, n_threads = view_for(run.extractors), usable_threads()
+    finder = detector_for(replace(view, face_model=face_model or view.face_model))
     known, obstacle = _calibration(run, false_alarms)
     with sharing_cores(run.n_threads):
         with open_video(path, n_threads) as video:
@@ -53,6 +56,7 @@ def examine(
     )
     found = judge.conclude(readings, gaps, footage.n_frames, known, false_alarms)
     duration_s = float(to_seconds(footage.n_frames))
+    found["face_detector"] = finder.name
     return Scan(os.path.basename(path), _sha256([path]), duration_s, identity, false_alarms, **found), copy
 
 
@@ -89,7 +93,7 @@ def _read(
 ) -> tuple[list[judge.Reading], list[Gap]]:
     planned = plan(footage, known.framing, known.window_frames, run.description["generated_data"])
     view, windows = view_for(run.extractors), planned.windows
-    chunks = cropped_chunks(video, view, footage, boxes_for(planned.faces, view, known.framing))
+    chunks = face_chunks(video, view, footage, planned.faces, known.framing)
     clips = zip(windows, excerpts(chunks, [window.seen for window in windows]), strict=True)
     n_threads = max(run.n_threads // 2, 1)  # the other cores decode
     readings, gaps = [], list(planned.gaps)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from avforensics.faces.detectors import Face
 from avforensics.faces.disturbances import CALM
+from avforensics.faces.geometry import Face, Faces
 from avforensics.faces.tracks import Footage, main_tracks
 from avforensics.scanning.result import Reason
 
@@ -39,7 +39,7 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    faces: NDArray[np.float64]  # [T, 3], NaN outside the windows
+    faces: Faces  # NaN outside the windows
     disturbance: NDArray[np.int8]  # [T], of those faces
     windows: list[Window]
     gaps: list[Gap]
@@ -58,7 +58,7 @@ def plan(footage: Footage, framing: Face, window_frames: int, is_drawn: bool) ->
     """`is_drawn` is for a model of the generated clips, whose faces the detector often misses."""
     chosen, is_clear = main_tracks(footage.tracks, footage.n_frames)
     has_face = chosen != NO_FACE
-    faces, disturbance = np.full((footage.n_frames, 3), np.nan), np.full(footage.n_frames, CALM, np.int8)
+    faces, disturbance = np.full((footage.n_frames, 4), np.nan), np.full(footage.n_frames, CALM, np.int8)
     for index, track in enumerate(footage.tracks):
         is_own = chosen[track.start : track.end] == index
         faces[track.start : track.end][is_own] = track.faces[is_own]
@@ -66,7 +66,7 @@ def plan(footage: Footage, framing: Face, window_frames: int, is_drawn: bool) ->
         if np.median(track.faces[:, 2]) < MIN_FACE_PX:
             chosen[track.start : track.end][is_own] = TINY_FACE
     chosen[has_face & ~is_clear] = SEVERAL_FACES
-    if _is_crop(footage, framing):
+    if not footage.is_aligned and _is_crop(footage, framing):
         faces[:] = framing.times(footage.height)
         if is_drawn:
             chosen = np.searchsorted(footage.cuts, np.arange(footage.n_frames), "right")

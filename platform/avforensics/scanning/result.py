@@ -78,6 +78,7 @@ class Scan:
     frame_scores: NDArray[np.float32] = field(repr=False, compare=False)  # [T], the model's own; NaN: none
     # [T, 2τ + 1]: how likely each delay is, once the offset is removed, if the model has that
     delays: NDArray[np.float16] | None = field(repr=False, compare=False)
+    face_detector: str | None = None  # its name, and its weights' digest if it has any
 
     @property
     def judged_s(self) -> float:

@@ -16,6 +16,7 @@ import torch
 from avforensics import calibration, detections, metrics, predictions, run_folder, storage
 from avforensics.errors import InputError
 from avforensics.features.clips import Clips
+from avforensics.features.framed import detector_name
 from avforensics.features.store import Entry, Store
 from avforensics.keys import digest, key_of
 from avforensics.methods.base import TRUTH
@@ -233,6 +234,7 @@ class Trial:
             "format": run_folder.FORMAT,
             "identity": self.identity,
             "generated_data": self.settings.is_generated,
+            "face_detector": detector_name(self.settings.extractors["visual"]),
             "versions": {name: version(name) for name in LIBRARIES},
             "config": self.settings.config,
             "shapes": shapes,
