@@ -6,6 +6,7 @@ import pytest
 from avforensics.timeline import to_frames
 
 TINY = [
+    "profile=cpu",
     "data.n_clips=40",
     "profile.gem_tfl.width=16",
     "profile.fused={width:16,epochs:2,batch_size:8}",

@@ -20,6 +20,7 @@ from avforensics.errors import InputError, first_line
 
 Config = dict[str, Any]  # plain data with every interpolation resolved
 GROUPS = ("data", "method", "profile", "visual", "audio", "study")
+DEMO = "avforensics.datasets.demo.Demo"
 
 
 def compose(overrides: Sequence[str] = (), merged: Config | None = None) -> Config:
@@ -29,6 +30,7 @@ def compose(overrides: Sequence[str] = (), merged: Config | None = None) -> Conf
         overrides.append(f"hydra.searchpath=['file://{os.path.abspath(folder)}']")
     with initialize_config_module("avforensics.conf", version_base="1.3"):
         try:
+            overrides += _default_profile(overrides)
             composed = OmegaConf.merge(hydra_compose("config", overrides), merged or {})
             if missing := sorted(OmegaConf.missing_keys(composed)):
                 raise InputError(f"{missing[0]} must be given: add {missing[0]}=...")
@@ -37,15 +39,38 @@ def compose(overrides: Sequence[str] = (), merged: Config | None = None) -> Conf
             raise InputError(_explain(error, overrides)) from error
 
 
+def _groups(overrides: Sequence[str]) -> list[str]:
+    """The overrides that choose configs, without those that set values."""
+    return [override for override in overrides if override.partition("=")[0] in (*GROUPS, "hydra.searchpath")]
+
+
+def _default_profile(overrides: Sequence[str]) -> list[str]:
+    """Real data gets the most accurate recipe. Generated clips keep the one that needs no download."""
+    chosen = {override.partition("=")[0] for override in overrides}
+    if "profile" in chosen or not chosen & {"data", "hydra.searchpath"}:
+        return []
+    plain = hydra_compose("config", _groups(overrides))
+    return ["profile=pretrained"] if plain.profile.name == "cpu" and plain.data._target_ != DEMO else []
+
+
 def _quoted(override: str) -> str:
     """Let a path hold spaces, accents and brackets, which Hydra's grammar would refuse."""
     key, equals, value = override.partition("=")
     if not equals and not key.startswith("~"):
         raise InputError(f"expected key=value, not {override!r}")
-    is_path = re.search(r"(^|[.+])(root|output|cache|run|path|file|face_model)$", key)
-    if is_path and value != "null" and not value.startswith(("'", '"', "${")):
-        return f"""{key}='{value.replace("'", chr(92) + "'")}'"""
-    return override
+    if value == "null" or value.startswith(("'", '"', "${")):
+        return override
+    if key in ("also", "real") and not re.search(r"""[\[,]\s*['"{]""", value):
+        paths = value[1:-1].split(",") if value.startswith("[") and value.endswith("]") else [value]
+        return f"{key}=[{','.join(_literal(path.strip()) for path in paths if path.strip())}]"
+    is_path = re.search(r"(^|[.+])(root|output|cache|run|path|file|face_model|init)$", key)
+    return f"{key}={_literal(value)}" if is_path else override
+
+
+def _literal(text: str) -> str:
+    """Hydra's grammar escapes a quote, and the backslashes before one, with a backslash."""
+    escaped = re.sub(r"(\\*)('|$)", lambda found: 2 * found[1] + "\\" * len(found[2]) + found[2], text)
+    return f"'{escaped}'"
 
 
 def _explain(error: Exception, overrides: Sequence[str]) -> str:
@@ -55,8 +80,7 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
             if group in GROUPS and value not in (options := choices(group)):
                 return f"no {group} named {value!r}{nearest(value, options)}"
     if match := re.search(r"Could not override '([^']+)'", str(error)):
-        chosen = [f"{group}={value}" for group, value in pairs if group in (*GROUPS, "hydra.searchpath")]
-        known = list(_keys(OmegaConf.to_container(hydra_compose("config", chosen))))
+        known = list(_keys(OmegaConf.to_container(hydra_compose("config", _groups(overrides)))))
         return f"no setting named {match[1]!r}{nearest(match[1], known)}"
     return first_line(error if str(error).strip() else error.__cause__ or error)
 

@@ -3,15 +3,11 @@
 import dataclasses
 import hashlib
 import json
-import os
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
-import pyarrow.fs as pafs
-
 from avforensics import storage
-
-LIST_ABOVE = 200  # for more remote files than this, one listing beats a request each
 
 
 def _describe(value: Any) -> Any:
@@ -32,22 +28,15 @@ def digest(text: str) -> str:
 
 def file_stamps(uris: Sequence[str]) -> list[str]:
     """Per file, a digest that changes when it does: of its place, size and time of modification."""
-    if len(uris) > LIST_ABOVE and not storage.is_local(uris[0]):
-        folder = os.path.commonprefix(list(uris)).rpartition("/")[0]  # noqa: RUF071
-        if folder.count("/") >= 2:
-            filesystem, path = storage.resolve(folder + "".join(uris[0].partition("?")[1:]))
-            listing = filesystem.get_file_info(pafs.FileSelector(path, allow_not_found=True, recursive=True))
-            known = {info.path: info for info in listing}
-            return [_stamp(uri, known.get(storage.resolve(uri)[1]) or storage.info(uri)) for uri in uris]
-    return [_stamp(uri, _info(uri)) for uri in uris]
+    infos = storage.infos(uris)
+    return [digest(f"{uri}\0{info.size}\0{info.mtime_ns}") for uri, info in zip(uris, infos, strict=True)]
 
 
-def _info(uri: str) -> pafs.FileInfo:
-    try:
-        return storage.info(uri)
-    except OSError:  # the decoder will name the cause
-        return pafs.FileInfo(uri, pafs.FileType.NotFound)
+def content_digest(uris: Sequence[str]) -> str:
+    """Of the files' bytes, wherever they lie. A process reads an unchanged file once."""
+    return digest("".join(map(_file_digest, uris, file_stamps(uris))))
 
 
-def _stamp(uri: str, info: pafs.FileInfo) -> str:
-    return digest(f"{uri}\0{info.size}\0{info.mtime_ns}")
+@cache
+def _file_digest(uri: str, stamp: str) -> str:
+    return hashlib.sha256(storage.read_bytes(uri)).hexdigest()

@@ -19,7 +19,9 @@ class Settings(Corpus):
     def of(cls, config: Config) -> "Settings":
         corpus = Corpus.of(config)
         method = build(corpus.config["method"], "method")
-        return cls(corpus.data, corpus.options, corpus.config, extractors_of(corpus.config), method)
+        return cls(
+            corpus.data, corpus.further, corpus.options, corpus.config, extractors_of(corpus.config), method
+        )
 
     def vary(self, changes: dict[str, Any]) -> "Settings":
         return Settings.of(vary(self.config, changes))

@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import islice
@@ -13,6 +13,7 @@ import pyarrow.fs as pafs
 from avforensics.errors import InputError
 
 ARROW_SCHEMES = {"s3", "gs", "gcs", "hdfs", "abfs", "abfss"}
+LIST_ABOVE = 200  # for more remote files than this, one listing beats a request each
 
 
 def is_local(uri: str) -> bool:
@@ -64,6 +65,25 @@ def resolve(uri: str) -> tuple[pafs.FileSystem, str]:
 def info(uri: str) -> pafs.FileInfo:
     filesystem, path = resolve(uri)
     return filesystem.get_file_info(path)
+
+
+def infos(uris: Sequence[str]) -> list[pafs.FileInfo]:
+    """`info` for many files. One that cannot be reached counts as missing: its reader will name the cause."""
+    known = {}
+    if len(uris) > LIST_ABOVE and not is_local(uris[0]):
+        folder = os.path.commonprefix(list(uris)).rpartition("/")[0]  # noqa: RUF071
+        if folder.count("/") >= 2:
+            filesystem, path = resolve(folder + "".join(uris[0].partition("?")[1:]))
+            listing = filesystem.get_file_info(pafs.FileSelector(path, allow_not_found=True, recursive=True))
+            known = {entry.path: entry for entry in listing}
+
+    def look(uri: str) -> pafs.FileInfo:
+        try:
+            return (known and known.get(resolve(uri)[1])) or info(uri)
+        except OSError:
+            return pafs.FileInfo(uri, pafs.FileType.NotFound)
+
+    return list(map(look, uris))
 
 
 def exists(uri: str) -> bool:

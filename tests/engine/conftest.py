@@ -115,7 +115,7 @@ def clips_folder(make_lab):
 @pytest.fixture
 def overrides(tiny, clips_folder, tmp_path):
     """The tiny models and clips, with a cache of the test's own."""
-    models = [override for override in tiny if override.startswith("profile.")]
+    models = [override for override in tiny if override.startswith("profile")]
     return [
         "method=gem_tfl",
         *models,

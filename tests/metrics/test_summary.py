@@ -89,3 +89,16 @@ def test_bad_settings_and_scores_are_named():
         metrics.evaluate(predicted([float("nan")]), clips(label=[1]))
     with pytest.raises(InputError, match="NaN"):
         metrics.auc([0, 1], [0.5, float("nan")])
+
+
+def test_a_persons_clips_move_together_in_the_bootstrap_and_each_kind_has_intervals():
+    labels, people = np.arange(400) // 20 % 2, np.arange(400) // 20
+    table = predicted(np.random.default_rng(0).normal(np.arange(20) % 2)[people])
+    named = clips(label=labels, identity=people.astype(str), modality=np.where(labels, "audio", "real"))
+    by_person, by_clip, too_few = (
+        metrics.evaluate(table, named.with_columns(identity=identity), n_bootstrap=100, breakdown=True)
+        for identity in (pl.col("identity"), pl.lit(None, pl.String), pl.lit("ann"))
+    )
+    assert [r["resampled"] for r in (by_person, by_clip, too_few)] == ["identities", "clips", "clips"]
+    assert np.ptp(by_person["intervals"]["auc"]) > 3 * np.ptp(by_clip["intervals"]["auc"])
+    assert by_person["by_modality"]["audio"]["intervals"] == by_person["intervals"]

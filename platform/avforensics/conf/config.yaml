@@ -1,13 +1,16 @@
 defaults:
   - _self_
   - data: demo
-  - profile: cpu
+  - profile: cpu # for generated clips; real data gets `pretrained`
   - visual: ${profile}
   - audio: ${profile}
   - method: fused
   - study: null
 
 output: outputs/run
+also: [] # further data sets whose train splits join the training: paths, or such as {data: lrs3, root: DIR}
+real: [] # likewise, folders in which every clip is real
+init: null # a run whose weights the training starts from
 cache: ${oc.env:AVFORENSICS_CACHE,'~/.cache/avforensics'}
 seed: 0
 subset: null

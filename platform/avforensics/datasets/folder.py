@@ -10,6 +10,7 @@ from avforensics.errors import InputError
 
 VIDEO_SUFFIXES = "mp4 m4v mov mkv webm avi mpg mpeg mts m2ts ts flv wmv ogv 3gp mxf".split()  # noqa: SIM905
 VIDEO_SUFFIX = rf"\.(?i:{'|'.join(VIDEO_SUFFIXES)})"
+BY_FOLDER = "folder"
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,8 @@ class Folder:
 
     root: str
     label: str | None = None  # real or fake: the label of every clip
-    identity: str | None = None  # a regular expression whose first group finds the speaker in a clip's name
+    # A regular expression whose first group finds the speaker in a clip's name; `folder`: a folder each.
+    identity: str | None = None
 
     def manifest(self) -> pl.DataFrame:
         table, name = list_videos(str(self.root)), pl.col("id")
@@ -27,7 +29,10 @@ class Folder:
                 label=pl.lit(self.label) if self.label is not None else _folder_named("real|fake"),
                 split=_folder_named("|".join(SPLIT_NAMES)),
             )
-            if self.identity is not None:
+            if self.identity == BY_FOLDER:
+                rest = name.str.replace(rf"(?i)^((real|fake|{'|'.join(SPLIT_NAMES)})/)+", "")
+                table = table.with_columns(identity=rest.str.extract("^([^/]+)/"))
+            elif self.identity is not None:
                 table = table.with_columns(identity=name.str.extract(self.identity))
                 tables.refuse(table["id"], table["identity"].is_null(), f"a match for {self.identity}")
             if table["split"].has_nulls() and table["split"].is_not_null().any():

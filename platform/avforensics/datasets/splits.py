@@ -1,10 +1,12 @@
-"""Seeded splits that share no identity, and seeded, stratified subsets."""
+"""Seeded splits that part no linked clips, and seeded, stratified subsets."""
 
 import hashlib
 
 import numpy as np
 import polars as pl
 
+from avforensics.console import counted, say
+from avforensics.datasets import links
 from avforensics.errors import InputError
 
 SHARES = {"train": 0.7, "dev": 0.15, "test": 0.15}
@@ -15,11 +17,11 @@ def complete(manifest: pl.DataFrame, seed: int = 0) -> pl.DataFrame:
     """Make the splits that a corpus lacks: all three, or a dev split out of train."""
     given = manifest["split"]
     if given.null_count() == len(given):
-        return manifest.with_columns(split=_deal(manifest, SHARES, seed))
+        return manifest.with_columns(split=_deal(_group_names(manifest), SHARES, seed))
     in_train = given == "train"
     if (given == "dev").any() or not in_train.any():
         return manifest
-    dealt = _deal(manifest.filter(in_train), SHARES_OF_TRAIN, seed)
+    dealt = _deal(_group_names(manifest).filter(in_train), SHARES_OF_TRAIN, seed)
     return manifest.with_columns(given.clone().scatter(in_train.arg_true(), dealt))
 
 
@@ -36,9 +38,19 @@ def subset(manifest: pl.DataFrame, n_clips: int, seed: int = 0) -> pl.DataFrame:
     return manifest[order.head(n_clips).sort()]
 
 
-def _deal(manifest: pl.DataFrame, shares: dict[str, float], seed: int) -> pl.Series:
-    """Each clip's split. With no identity, a forgery at least stays with its original."""
-    group = manifest.select(group=pl.coalesce("identity", "original", "id")).to_series()
+def _group_names(manifest: pl.DataFrame) -> pl.Series:
+    """For each clip, a name of its linked group that does not depend on the order of the rows."""
+    if len(unknown := links.unknown_originals(manifest)):
+        say(
+            f"note: the original of {counted(len(unknown), 'clip')} names no clip, so the split cannot keep "
+            f"the two together; such as {unknown['original'][0]} for {unknown['id'][0]}"
+        )
+    name = pl.coalesce(pl.col(column).min().over("group") for column in ("identity", "original", "id"))
+    return manifest.with_columns(links.groups(manifest)).select(group=name).to_series()
+
+
+def _deal(group: pl.Series, shares: dict[str, float], seed: int) -> pl.Series:
+    """Each clip's split, given its group's name."""
     groups = group.value_counts()
     # A hash of the name, so that neither row order nor a library's version moves anyone.
     keys = [hashlib.blake2b(f"{seed}/{name}".encode(), digest_size=8).digest() for name in groups["group"]]

@@ -14,8 +14,8 @@ from avforensics.engine.pool import Pool
 from avforensics.engine.prepare import prepare
 from avforensics.errors import InputError
 from avforensics.keys import key_of
-from avforensics.methods.base import TRUTH
 from avforensics.settings import Settings
+from avforensics.training import start, truth
 from avforensics.training.board import Board
 from avforensics.training.loop import Worker
 from avforensics.training.stages import Node, execute
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 DATA_SETTINGS = (
     "data",
+    "also",
+    "real",
     "visual",
     "audio",
     "faces",
@@ -58,16 +60,22 @@ class Lab:
 
     def data(self, settings: Settings | None = None) -> Prepared:
         settings = settings or self.settings
-        supervised = any(TRUTH in stage.teachers() for stage in settings.method.stages())
-        key = key_of([settings.config[name] for name in DATA_SETTINGS], supervised)
+        key = key_of([settings.config[name] for name in DATA_SETTINGS])
         if key not in self._prepared:
-            prepared = self._prepare(settings)
-            self._prepared[key] = prepared.with_truth(settings.options.cache) if supervised else prepared
-        return self._prepared[key]
+            self._prepared[key] = self._prepare(settings)
+        names, partial_truth = truth.wanted_by(settings.method.stages())
+        if not names:
+            return self._prepared[key]
+        if (taught := key_of(key, names, partial_truth)) not in self._prepared:
+            self._prepared[taught] = self._prepared[key].with_truth(
+                settings.options.cache, names, partial_truth
+            )
+        return self._prepared[taught]
 
     def plan(self, name: str, changes: Mapping[str, Any] | Settings | None = None) -> Trial:
         """A trial of the lab's settings with some dotted keys changed, or of other settings altogether."""
         settings = changes if isinstance(changes, Settings) else self.settings.vary(dict(changes or {}))
+        start.plan(settings.method.stages(), settings.options.init)  # refuses before any clip is decoded
         return Trial.plan(name, settings, self.data(settings))
 
     def train(self, trial: Trial) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from avforensics import storage
 from avforensics.errors import InputError, first_line
 
 CONFIG, PROCESSOR = "config.json", "preprocessor_config.json"
@@ -60,11 +61,17 @@ def _hide_bars(library: str, undo: ExitStack) -> None:
             bars.disable_progress_bar()
 
 
-def locate(model: str, version: str, root: str | None, needed: tuple[str, ...]) -> Path:
+def locate(
+    model: str,
+    version: str,
+    root: str | None,
+    needed: tuple[str, ...],
+    advice: str = "give a folder as root=",
+) -> Path:
     """The folder with a model's weights and `needed` files. A cached model costs no request."""
     folder = Path(root) if root else _cached(model, version)
     if not root and (folder is None or _lacking(folder, needed)):
-        folder = _download(model, version)
+        folder = _download(model, version, advice)
     assert folder is not None
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder")
@@ -74,11 +81,28 @@ def locate(model: str, version: str, root: str | None, needed: tuple[str, ...]) 
     return folder
 
 
-def _lacking(folder: Path, needed: tuple[str, ...]) -> list[str]:
-    weights = [WEIGHTS]
+def place_of(name: str) -> str:
+    """A hub name as it is, and a folder as the absolute path that means the same on every worker."""
+    return storage.absolute(name) if name.startswith(("/", ".", "~")) or Path(name).is_dir() else name
+
+
+def weight_files(place: str) -> list[str]:
+    """The safetensors files of a hub model or an absolute folder. Neither timm nor transformers is needed."""
+    root = place if Path(place).is_absolute() else None
+    advice = "run `avforensics download` with these settings when online, or train with profile=cpu"
+    with loading(place, "huggingface_hub"):
+        folder = locate(place, "main", root, (), advice)
+        return [str(folder / name) for name in _weight_names(folder)]
+
+
+def _weight_names(folder: Path) -> list[str]:
     if not (folder / WEIGHTS).exists() and (folder / SHARD_INDEX).exists():
-        weights = sorted(set(json.loads((folder / SHARD_INDEX).read_bytes())["weight_map"].values()))
-    return [name for name in (*needed, *weights) if not (folder / name).is_file()]
+        return sorted(set(json.loads((folder / SHARD_INDEX).read_bytes())["weight_map"].values()))
+    return [WEIGHTS]
+
+
+def _lacking(folder: Path, needed: tuple[str, ...]) -> list[str]:
+    return [name for name in (*needed, *_weight_names(folder)) if not (folder / name).is_file()]
 
 
 def _cached(model: str, version: str) -> Path | None:
@@ -86,25 +110,22 @@ def _cached(model: str, version: str) -> Path | None:
 
     if Path(model).is_absolute() or model.startswith((".", "~")):
         raise InputError(f"model={model} is not a name on huggingface.co; give a folder as root=")
-    config = try_to_load_from_cache(model, CONFIG, revision=version)
-    return Path(config).parent if isinstance(config, str) else None
+    files = (try_to_load_from_cache(model, name, revision=version) for name in (CONFIG, WEIGHTS))
+    return next((Path(file).parent for file in files if isinstance(file, str)), None)
 
 
-def _download(model: str, version: str) -> Path:
+def _download(model: str, version: str, advice: str) -> Path:
     from huggingface_hub import errors, snapshot_download
 
     try:
         return Path(snapshot_download(model, revision=version, allow_patterns=list(FILES)))
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
         raise InputError(
-            f"huggingface.co has no model {model} (version {version}), or it needs a login;"
-            " give a folder as root="
+            f"huggingface.co has no model {model} (version {version}), or it needs a login; {advice}"
         ) from error
     except OSError as error:
-        raise InputError(
-            f"{model} is not cached and cannot be downloaded ({first_line(error.__cause__ or error)});"
-            " give a folder as root="
-        ) from error
+        cause = first_line(error.__cause__ or error)
+        raise InputError(f"{model} is not cached and cannot be downloaded ({cause}); {advice}") from error
 
 
 def timm_model(folder: Path) -> Any:

@@ -17,6 +17,7 @@ Shapes = Mapping[str, tuple[int, ...]]  # per stream, the shape of one frame
 STREAMS = ("visual", "audio")  # what the extractors give
 N_DRAWS = 128
 TRUTH = "truth"  # the stream of true segments, which exists only for a method that names it as a teacher
+TRUE_STREAMS = "true_streams"  # likewise: `[T, 2]` uint8, whether the video and the audio are forged
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,9 @@ class Schedule:
 class Model(nn.Module):
     """A stage's network. All that it learns lies in its state dict."""
 
+    def adopt(self, weights: dict[str, dict[str, Tensor]]) -> None:
+        """Take what is needed from the state dicts of the stage's `pretrained` models, before `fit`."""
+
     def fit(self, batches: Callable[[], Iterator[Batch]]) -> None:
         """Learn what needs no gradient, before any step. Each call of `batches` is one pass."""
 
@@ -113,6 +117,7 @@ class Stage:
     name: ClassVar[str]
     real_only: ClassVar[bool] = False  # fitted on real clips alone
     heavy: ClassVar[bool] = False  # worth a Ray Train run of its own
+    partial_truth: ClassVar[bool] = False  # accepts forged clips with no true segments: their truth is zero
 
     def inputs(self) -> tuple[str, ...]:
         """The streams that it reads."""
@@ -120,6 +125,10 @@ class Stage:
 
     def teachers(self) -> tuple[str, ...]:
         """Further streams that it reads in training only."""
+        return ()
+
+    def pretrained(self) -> tuple[str, ...]:
+        """Models that its training starts from: names on the Hugging Face hub, or local folders."""
         return ()
 
     def outputs(self) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from avforensics import predictions as prediction_files
+from avforensics.datasets import links
 from avforensics.datasets.fakeavceleb import AVERAGES
 from avforensics.errors import InputError
 from avforensics.metrics.detection import Ranking
@@ -14,6 +15,7 @@ from avforensics.metrics.localization import PROTOCOLS, Matching
 from avforensics.ragged import Ragged
 
 MAX_BOOTSTRAP = 10_000
+MIN_PEOPLE = 8  # fewer give too few distinct draws for a percentile, so clips are resampled
 
 
 def evaluate(
@@ -26,7 +28,8 @@ def evaluate(
     """Score every clip of `manifest`, joined by id. Figures lie in [0, 1], or are None where undefined.
 
     A clip that failed or has no prediction counts as one in which nothing was found.
-    `n_bootstrap` adds `intervals`; `breakdown` adds `by_modality`, `by_category` and `averages`.
+    `breakdown` adds `by_modality`, `by_category` and `averages`. `n_bootstrap` adds `intervals`, to each
+    modality and category too, and `resampled`, which says whether they are over `identities` or `clips`.
     """
     check_settings(protocol, n_bootstrap)
     predicted = prediction_files.conform(predictions).rename({"segments": "proposals"})
@@ -40,10 +43,12 @@ def evaluate(
         "n_missing": clips["score"].null_count(),
         "n_unlabelled": clips["label"].null_count(),
     }
-    if n_bootstrap:
-        result["intervals"] = _intervals(scorer, len(clips), n_bootstrap)
+    bootstrap = _Bootstrap(clips, n_bootstrap) if n_bootstrap else None
+    if bootstrap:
+        result |= {"intervals": bootstrap.intervals(scorer), "resampled": bootstrap.unit}
     if breakdown:
-        result |= {f"by_{column}": _by_group(scorer, clips, column) for column in ("modality", "category")}
+        for column in ("modality", "category"):
+            result[f"by_{column}"] = _by_group(scorer, clips, column, bootstrap)
         result["averages"] = _averages(result["by_category"])
     return result
 
@@ -86,11 +91,21 @@ def _mean(values: list[Any]) -> float | None:
     return None if None in values else sum(values) / len(values)
 
 
-def _intervals(scorer: _Scorer, n_clips: int, n_draws: int) -> dict[str, Any]:
-    """95% percentile intervals, resampling clips. The seed is fixed, so two models see the same draws."""
-    rng = np.random.default_rng(0)
-    draws = (np.bincount(rng.integers(n_clips, size=n_clips), minlength=n_clips) for _ in range(n_draws))
-    return _percentiles([scorer.figures(weights) for weights in draws])
+class _Bootstrap:
+    """Resamples people, since one person's clips are alike. The seed is fixed: models see the same draws."""
+
+    def __init__(self, clips: pl.DataFrame, n_draws: int) -> None:
+        self.n_draws, self.groups = n_draws, links.groups(clips, content=False).to_numpy()
+        has_people = "identity" in clips.columns and clips["identity"].is_not_null().any()
+        self.unit = "identities" if has_people else "clips"
+        if len(np.unique(self.groups)) < MIN_PEOPLE:
+            self.groups, self.unit = np.arange(len(clips)), "clips"
+
+    def intervals(self, scorer: _Scorer, weights: NDArray[np.int64] | int = 1) -> dict[str, Any]:
+        """95% percentile intervals."""
+        rng, n = np.random.default_rng(0), self.groups.max(initial=-1) + 1
+        draws = (np.bincount(rng.integers(n, size=n), minlength=n) for _ in range(self.n_draws))
+        return _percentiles([scorer.figures(counts[self.groups] * weights) for counts in draws])
 
 
 def _percentiles(draws: list[Any]) -> Any:
@@ -100,7 +115,9 @@ def _percentiles(draws: list[Any]) -> Any:
     return np.percentile(defined, [2.5, 97.5]).tolist() if defined else None
 
 
-def _by_group(scorer: _Scorer, clips: pl.DataFrame, column: str) -> dict[str, Any]:
+def _by_group(
+    scorer: _Scorer, clips: pl.DataFrame, column: str, bootstrap: _Bootstrap | None
+) -> dict[str, Any]:
     """Each kind of forgery against all the real clips."""
     if column not in clips.columns:
         return {}
@@ -110,6 +127,8 @@ def _by_group(scorer: _Scorer, clips: pl.DataFrame, column: str) -> dict[str, An
         members = is_fake & clips[column].eq_missing(name)
         weights = (members | is_real).to_numpy().astype(np.int64)
         groups[name] = {**scorer.figures(weights), "n_fake": int(members.sum())}
+        if bootstrap:
+            groups[name]["intervals"] = bootstrap.intervals(scorer, weights)
     return groups
 
 

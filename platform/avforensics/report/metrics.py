@@ -38,7 +38,7 @@ def show(result: dict[str, Any]) -> None:
 
 def _overall(result: dict[str, Any], headlines: dict[str, str]) -> Table:
     intervals = result.get("intervals")
-    table = _table("Metric", "%", *(["95% interval"] if intervals else []))
+    table = _table("Metric", "%", *([f"95% interval over {result['resampled']}"] if intervals else []))
     rows = [(title, key, None) for key, title in headlines.items()]
     if result["map"] is not None:
         rows += [(f"{key.upper()}@{at}", key, at) for key in ("ap", "ar") for at in result[key]]
@@ -54,10 +54,13 @@ def _breakdown(heading: str, groups: dict[str, Any], headlines: dict[str, str]) 
     keys = [key for key in headlines if any(group.get(key) is not None for group in groups.values())]
     table = _table(heading, "Fakes", *(headlines[key] for key in keys))
     for name, group in groups.items():
-        table.add_row(
-            printable(name), str(group.get("n_fake", "")), *(_percent(group.get(key)) for key in keys)
-        )
+        table.add_row(printable(name), str(group.get("n_fake", "")), *(_cell(group, key) for key in keys))
     return table
+
+
+def _cell(group: dict[str, Any], key: str) -> str:
+    ends = group.get("intervals", {}).get(key)
+    return _percent(group.get(key)) + (f" ({' to '.join(map(_percent, ends))})" if ends else "")
 
 
 def _table(*headings: str) -> Table:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import polars as pl
 
 from avforensics import detections, metrics
-from avforensics.config import compose
+from avforensics.corpus import data_config
 from avforensics.engine.lab import Lab
 from avforensics.errors import InputError
 from avforensics.report.anomaly import bars
@@ -60,11 +60,9 @@ class CrossDataset:
 
 
 def _settings_for(source: Settings, target: dict[str, Any]) -> Settings:
-    if "data" not in target:
-        raise InputError(f"each of study.targets needs `data`, such as {{data:lavdf,root:DIR}}; got {target}")
-    overrides = [f"data={target['data']}", f"cache={source.options.cache}"]
-    overrides += [f"data.{key}={value}" for key, value in target.items() if key not in ("data", "name")]
-    return source.vary({"data": compose(overrides)["data"]})
+    entry = {key: value for key, value in target.items() if key != "name"}
+    data = data_config(entry, source.options.cache, "study.targets")
+    return source.vary({"data": data, "also": [], "real": [], "leave_out": []})
 
 
 def _test(folder: str, data: Prepared, split: str, worker: Worker) -> list[dict[str, Any]]:

@@ -21,7 +21,7 @@ from avforensics.keys import digest, key_of
 from avforensics.methods import base
 from avforensics.methods.base import Batch, Method, Model, Shapes, Stage
 from avforensics.threads import ahead
-from avforensics.training import weights
+from avforensics.training import start, weights
 from avforensics.training.batches import BATCHES_AHEAD, Feed, collate_on, grouped, shapes_of
 from avforensics.training.loop import Worker, train
 
@@ -36,6 +36,7 @@ class Node:
     folder: str
     reads: dict[str, Store]  # those of its streams that earlier stages made
     keeps: tuple[str, ...]  # those of its outputs that later stages read
+    start: start.Start
 
     def store(self, stream: str) -> Store:
         return Store(storage.join(self.folder, stream))
@@ -76,23 +77,27 @@ def training_key(clips: Clips) -> str:
     return digest(rows.item())
 
 
-def plan(method: Method, seed: int, clips: Clips, data_key: str, cache_uri: str) -> list[Node]:
+def plan(
+    method: Method, seed: int, clips: Clips, data_key: str, cache_uri: str, init: str | None = None
+) -> list[Node]:
     keys = {
         name: s.uri.rpartition("/")[2] if isinstance(s, Store) else key_of(s)
         for name, s in clips.sources.items()
     }
     stages, stores, nodes = method.stages(), dict[str, Store](), []
-    for i, stage in enumerate(stages):
+    for i, (stage, origin) in enumerate(zip(stages, start.plan(stages, init), strict=True)):
         names = stage.inputs() + stage.teachers()
         if unknown := [name for name in names if name not in keys]:
             raise InputError(f"stage {stage.name} reads {unknown[0]!r}, which nothing before it gives")
         key = key_of(
-            stage, _code_key(cast(type, type(stage))), seed, data_key, [keys[name] for name in names]
+            stage, _code_key(cast(type, type(stage))), seed, data_key, origin, [keys[name] for name in names]
         )
         later = {name for other in stages[i + 1 :] for name in other.inputs() + other.teachers()}
         folder = storage.join(cache_uri, "stages", f"{stage.name}-{key}")
         reads = {name: stores[name] for name in names if name in stores}
-        nodes.append(Node(stage, seed, folder, reads, tuple(n for n in stage.outputs() if n in later)))
+        nodes.append(
+            Node(stage, seed, folder, reads, tuple(n for n in stage.outputs() if n in later), origin)
+        )
         keys |= {name: f"{key}/{name}" for name in stage.outputs()}
         stores |= {name: nodes[-1].store(name) for name in stage.outputs()}
     return nodes
@@ -112,10 +117,7 @@ def training_clips(stage: Stage, clips: Clips) -> Clips:
 
 def load_model(stage: Stage, shapes: Shapes, uri: str, device: torch.device) -> Model:
     model = stage.build({name: tuple(shape) for name, shape in shapes.items()})
-    try:
-        model.load_state_dict(weights.load(uri))
-    except RuntimeError as error:
-        raise InputError(f"{uri} does not fit its settings: {' '.join(str(error).split())[:300]}") from error
+    weights.load_into(model, uri)
     return model.to(device).eval()
 
 
@@ -159,7 +161,9 @@ def _fit(node: Node, clips: Clips, worker: Worker) -> None:
     torch.manual_seed(node.seed)
     model = node.stage.build(shapes).to(worker.device)
     with torch.no_grad():
+        node.start.adopt(model)
         model.fit(lambda: (batch for _, batch in passes(worker.samples(by_length(clips)), worker.device)))
+        node.start.initialise(model)
     if schedule := node.stage.training():
         if schedule.batch_size < worker.n_workers:
             raise InputError(

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
@@ -17,13 +17,10 @@ from avforensics import calibration, detections, metrics, predictions, run_folde
 from avforensics.errors import InputError
 from avforensics.features.clips import Clips
 from avforensics.features.framed import detector_name
-from avforensics.features.store import Entry, Store
 from avforensics.keys import digest, key_of
-from avforensics.methods.base import TRUTH
 from avforensics.report.tables import write_table
 from avforensics.settings import Settings
-from avforensics.timeline import to_fractional_frames
-from avforensics.training import stages
+from avforensics.training import stages, truth
 from avforensics.training.loop import Point, Worker, read_curve
 from avforensics.training.stages import Node
 
@@ -48,23 +45,9 @@ class Prepared:
     clips: Clips
     failed: pl.DataFrame  # id, split, error
 
-    def with_truth(self, cache: str) -> "Prepared":
-        """Add the training clips' true segments as a stream, in the form of `frames.reach_of_runs`."""
-        train = self.clips.table.filter(split="train").join(
-            self.manifest.select("id", "segments"), "id", maintain_order="left"
-        )
-        if len(
-            bare := train.filter((pl.col("label") == 1) & (pl.col("segments").list.len().fill_null(0) == 0))
-        ):
-            raise InputError(f"this method needs true segments, and {bare['id'][0]} is forged but has none")
-        key = digest(train.select("key", "start_frame", "n_frames", "segments").write_ndjson())
-        store = Store(storage.join(cache, "features", f"truth-{key}"))
-        for block in train.join(store.index(), "key", "anti").iter_slices(stages.PART_CLIPS):
-            rows = block.select("key", "start_frame", "n_frames", "segments").iter_rows()
-            store.write(
-                [Entry(key, _reach(segments or [], first, n), first) for key, first, n, segments in rows]
-            )
-        return replace(self, clips=self.clips.with_stream(TRUTH, store))
+    def with_truth(self, cache: str, names: Sequence[str], partial: bool) -> "Prepared":
+        """With the teacher streams that `truth.wanted_by` names."""
+        return replace(self, clips=truth.add(self.clips, self.manifest, cache, names, partial))
 
     @cached_property
     def training_key(self) -> str:
@@ -80,15 +63,6 @@ class Prepared:
         )
 
 
-def _reach(segments: list[list[float]], first: int, n_frames: int) -> np.ndarray:
-    """Boundaries keep their fractions of a frame."""
-    reach, centres = np.zeros((n_frames, 2), np.float32), np.arange(n_frames) + 0.5
-    for start, end in (to_fractional_frames(segments).reshape(-1, 2) - first).clip(0, n_frames):
-        inside = (centres >= start) & (centres < end)
-        reach[inside] = np.stack([centres - start, end - centres], 1)[inside]
-    return reach
-
-
 @dataclass(frozen=True)
 class Trial:
     name: str
@@ -99,7 +73,9 @@ class Trial:
     @classmethod
     def plan(cls, name: str, settings: Settings, data: Prepared) -> "Trial":
         options = settings.options
-        nodes = stages.plan(settings.method, options.seed, data.clips, data.training_key, options.cache)
+        nodes = stages.plan(
+            settings.method, options.seed, data.clips, data.training_key, options.cache, options.init
+        )
         for node in nodes:
             stages.training_clips(node.stage, data.clips)
         key = key_of(data.held_out_key, options.protocol)
@@ -127,10 +103,10 @@ class Trial:
             write_table(table, self.file("predictions.parquet"))
             scores = {}
             for split in HELD_OUT:
-                if len(truth := data.manifest.filter(split=split)):
-                    scored = table.join(truth.select("id"), "id", "semi")
+                if len(listed := data.manifest.filter(split=split)):
+                    scored = table.join(listed.select("id"), "id", "semi")
                     scores[split] = metrics.evaluate(
-                        scored, truth, self.settings.options.protocol, breakdown=True
+                        scored, listed, self.settings.options.protocol, breakdown=True
                     )
             storage.write_bytes(self.file("metrics.json"), json.dumps(scores, indent=1).encode())
 
@@ -238,6 +214,7 @@ class Trial:
             "versions": {name: version(name) for name in LIBRARIES},
             "config": self.settings.config,
             "shapes": shapes,
+            "started_from": {node.stage.name: node.start.describe() for node in self.nodes},
         }
         content = json.dumps(description, indent=1).encode()
         storage.write_bytes(storage.join(folder, run_folder.DESCRIPTION), content)

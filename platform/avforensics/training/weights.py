@@ -2,7 +2,7 @@
 
 import safetensors
 import safetensors.torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from avforensics import storage
 from avforensics.errors import InputError
@@ -18,3 +18,10 @@ def load(uri: str) -> dict[str, Tensor]:
         return safetensors.torch.load(storage.read_bytes(uri))
     except safetensors.SafetensorError as error:
         raise InputError(f"{uri} is not a whole safetensors file: {error}") from error
+
+
+def load_into(model: nn.Module, uri: str, settings: str = "its settings") -> None:
+    try:
+        model.load_state_dict(load(uri))
+    except RuntimeError as error:
+        raise InputError(f"{uri} does not fit {settings}: {' '.join(str(error).split())[:300]}") from error

@@ -1,0 +1,4 @@
+# The default for real data.
+defaults: [cpu, _self_]
+
+name: pretrained
