@@ -1,4 +1,4 @@
-"""Identity from settings and data: what the cache's folders are named after."""
+"""Identity from settings, code and data: what the cache's folders are named after."""
 
 import dataclasses
 import hashlib
@@ -8,17 +8,19 @@ from functools import cache
 from typing import Any
 
 from avforensics import storage
+from avforensics.sources import code_key
 
 
 def _describe(value: Any) -> Any:
     if not dataclasses.is_dataclass(value):
         raise TypeError(f"a setting must be a dataclass or plain data, not {type(value).__name__}")
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.compare}
-    return [type(value).__qualname__, getattr(value, "revision", 0), fields]
+    kind = type(value)
+    return [kind.__qualname__, code_key(kind.__module__), getattr(value, "revision", 0), fields]
 
 
 def key_of(*values: Any) -> str:
-    """A short digest of plain data and dataclasses. Fields with `compare=False` are left out."""
+    """A short digest of plain data and dataclasses with their code. `compare=False` leaves a field out."""
     return digest(json.dumps(values, default=_describe, sort_keys=True))
 
 

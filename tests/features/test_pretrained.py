@@ -315,3 +315,15 @@ def test_the_configs_build(overrides):
     assert isinstance(extractors["audio"], HuggingFaceSpeech)
     assert extractors["visual"].heavy
     assert (extractors["visual"].view().height, extractors["visual"].view().grey) == (224, False)
+
+
+def test_a_processor_saved_whole_by_transformers_5_is_read(zoo, extractor, tmp_path):
+    folder = shutil.copytree(zoo["wav2vec2"][0], tmp_path / "model")
+    (folder / "preprocessor_config.json").unlink()
+    (folder / "vocab.json").write_text('{"<pad>": 0, "<unk>": 1, "|": 2}')
+    tokenizer = hf.Wav2Vec2CTCTokenizer(folder / "vocab.json")
+    hf.Wav2Vec2Processor(zoo["wav2vec2"][2], tokenizer).save_pretrained(folder)
+    assert not (folder / "preprocessor_config.json").exists()
+    audio = np.random.default_rng(0).normal(0, 0.1, 5 * SAMPLES_PER_FRAME).astype(np.float32)
+    ours, usual = extractor("wav2vec2", root=str(folder)), extractor("wav2vec2")
+    np.testing.assert_array_equal(*(one.load(CPU)(iter([audio])) for one in (ours, usual)))

@@ -104,3 +104,8 @@ def test_a_bad_view_is_not_blamed_on_the_file(record):
     with pytest.raises(InputError, match="box") as caught:
         read_clip(record(), View(8, 8, (0.5, 0, 0.2, 1)))
     assert not isinstance(caught.value, DecodeError)
+
+
+def test_a_few_pictures_cannot_last_for_hours(record):
+    with pytest.raises(DecodeError, match="claims to last 17 minutes with only 2 pictures"):
+        list(iter_chunks(record("a.mkv", times=range(0, 20_000, 500), audio_s=None), View(1, 1)))

@@ -1,6 +1,5 @@
 """The built-in data: generated talking heads, half of them forged, as MP4 files in LAV-DF's layout."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -10,10 +9,11 @@ import polars as pl
 from avforensics import forge, storage
 from avforensics.datasets.lavdf import LavDf
 from avforensics.errors import InputError
+from avforensics.keys import key_of
 from avforensics.media.edits import EditMix
 from avforensics.media.synthetic import talking_head
+from avforensics.sources import code_key
 
-VERSION = 1  # raise it when the drawing or the edits change, so that no stale folder is reused
 SPLIT_CYCLE = ("train", "dev", "test", "train", "train")
 N_IDENTITIES = 60
 MIN_CLIPS = 2 * len(set(SPLIT_CYCLE))
@@ -42,7 +42,7 @@ class Demo:
 
     @property
     def folder(self) -> str:
-        key = hashlib.blake2b(repr((VERSION, self._settings)).encode(), digest_size=4).hexdigest()
+        key = key_of(self._settings, code_key(__name__))[:8]
         return storage.join(storage.absolute(self.root), f"{self.n_clips}-clips-{key}")
 
     @property

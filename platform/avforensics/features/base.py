@@ -18,7 +18,7 @@ Encoder = Callable[[Iterator[np.ndarray]], np.ndarray]
 class Extractor:
     """An extension point: a frozen dataclass, named by `_target_` in a `visual` or `audio` config."""
 
-    revision: ClassVar[int] = 0  # raise it when the same settings give other values
+    revision: ClassVar[int] = 0  # raise it when values change for a cause outside its code and settings
     heavy: ClassVar[bool] = False  # runs a network, so it gets long-lived workers, on GPUs if there are any
 
     def view(self) -> View:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 import torch
@@ -15,9 +16,10 @@ from avforensics.features.store import Entry, Store
 from avforensics.keys import digest, file_stamps, key_of
 from avforensics.media.clip import Clip
 from avforensics.media.decode import probe
+from avforensics.sources import code_key
 from avforensics.timeline import to_frames
 
-DECODING_REVISION = 1  # raise it when decoding or trimming gives other values
+PART_BYTES = 256 << 20  # of features held before they are written
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,16 @@ class Catalog:
     cache: str
     extractors: Extractors
 
+    # Named once, by the driver: a worker that started later could find the source files changed.
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return {
+            stream: f"{stream}-{type(extractor).__name__.lower()}-{key_of(extractor, code_key(__name__))}"
+            for stream, extractor in self.extractors.items()
+        }
+
     def store(self, stream: str) -> Store:
-        extractor = self.extractors[stream]
-        name = f"{stream}-{type(extractor).__name__.lower()}-{key_of(extractor, DECODING_REVISION)}"
-        return Store(storage.join(self.cache, "features", name))
+        return Store(storage.join(self.cache, "features", self._names[stream]))
 
     def stored(self) -> list[str]:
         return [name for name, extractor in self.extractors.items() if extractor.is_stored()]
@@ -81,7 +89,13 @@ class Catalog:
     ) -> dict[str, str]:
         """Extract and store some jobs. Returns, by id, the failures that are not stored as the file's own."""
         entries: dict[str, list[Entry]] = {name: [] for name in self.stored()}
-        passing = {}
+        passing, n_bytes = {}, 0
+
+        def flush() -> None:
+            for name, part in entries.items():
+                self.store(name).write(part)
+                part.clear()
+
         for job in jobs:
             wanted = self.wanted(job)
             try:
@@ -95,8 +109,11 @@ class Catalog:
                 continue
             for name, values in sample.streams.items():
                 entries[name].append(Entry(job[name], values, sample.start_frame))
-        for name, part in entries.items():
-            self.store(name).write(part)
+                n_bytes += values.nbytes
+            if n_bytes > PART_BYTES:
+                flush()
+                n_bytes = 0
+        flush()
         return passing
 
     def clips(self, stamped: pl.DataFrame, passing: dict[str, str]) -> tuple[Clips, pl.DataFrame]:

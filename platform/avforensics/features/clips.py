@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -13,7 +14,7 @@ from avforensics.features.store import Store
 
 # Segment times, modality flags, categories, identities and `original` stop here.
 VISIBLE = ("id", "path", "split", "label", "key", "start_frame", "n_frames")
-READ_AT_ONCE = 256
+READ_AT_ONCE, READ_FRAMES = 256, 32_768  # clips, and about so many frames
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,10 @@ class Clips:
 
     def read(self) -> Iterator[Sample]:
         """Every clip in order, read by this process."""
-        for block in self.table.iter_slices(READ_AT_ONCE):
+        costs = self.table["n_frames"].to_numpy().clip(min=READ_FRAMES // READ_AT_ONCE).cumsum(dtype=np.int64)
+        starts = np.flatnonzero(np.diff((costs - 1) // READ_FRAMES, prepend=-1)).tolist()
+        for start, end in pairwise([*starts, len(self)]):
+            block = self.table[start:end]
             stored = {
                 name: _read_stored(source, block[f"{name}.part"], block[f"{name}.row"])
                 for name, source in self.sources.items()

@@ -19,6 +19,7 @@ from avforensics.timeline import SAMPLES_PER_FRAME
 Extractors = Mapping[str, Extractor]  # by stream: `visual`, `audio` or both
 CPU = torch.device("cpu")
 NO_PICTURE = View(2, 2, grey=True)  # the pictures still set a clip's length
+MAX_HELD_BYTES = 2 << 30  # of one video's pixels and samples; at the peak, they are held a few times over
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,11 @@ def extract(
     sounds: list[np.ndarray] = []
 
     def pictures() -> Iterator[np.ndarray]:
+        n_bytes, keeps_pixels = 0, "visual" in extractors and not extractors["visual"].heavy
         for chunk in chunks:
+            n_bytes += chunk.audio.nbytes + keeps_pixels * chunk.frames.nbytes
+            if n_bytes > MAX_HELD_BYTES:
+                raise DecodeError(f"too long to hold in {MAX_HELD_BYTES >> 30} GiB; `scan` takes any length")
             sounds.append(chunk.audio)
             yield chunk.frames
 

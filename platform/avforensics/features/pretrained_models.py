@@ -16,7 +16,8 @@ from avforensics.errors import InputError, first_line
 
 CONFIG, PROCESSOR = "config.json", "preprocessor_config.json"
 WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
-FILES = (CONFIG, PROCESSOR, WEIGHTS, SHARD_INDEX, "model-*.safetensors")
+JOINT_PROCESSOR = "processor_config.json"  # where transformers 5 saves a processor's parts together
+FILES = (CONFIG, PROCESSOR, JOINT_PROCESSOR, WEIGHTS, SHARD_INDEX, "model-*.safetensors")
 UNUSED_WEIGHTS = ("pooler.", "masked_spec_embed", "mask_token")  # checkpoints with a head often lack these
 
 
@@ -102,7 +103,8 @@ def _weight_names(folder: Path) -> list[str]:
 
 
 def _lacking(folder: Path, needed: tuple[str, ...]) -> list[str]:
-    return [name for name in (*needed, *_weight_names(folder)) if not (folder / name).is_file()]
+    lacking = [name for name in (*needed, *_weight_names(folder)) if not (folder / name).is_file()]
+    return [name for name in lacking if not (name == PROCESSOR and (folder / JOINT_PROCESSOR).is_file())]
 
 
 def _cached(model: str, version: str) -> Path | None:

@@ -14,6 +14,7 @@ from avforensics.config import build
 from avforensics.errors import InputError
 from avforensics.features.base import Encoder, Extractor
 from avforensics.features.extract import Sample, as_stored
+from avforensics.keys import key_of
 from avforensics.media.clip import View
 from avforensics.methods.sync_anomaly import SyncAnomaly
 from avforensics.methods.sync_anomaly.sync import Sync, SyncModel
@@ -34,7 +35,7 @@ class _SyncFeatures(Extractor):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "run", storage.absolute(self.run))
-        described = repr((self._stage.network, self._input)).encode()
+        described = key_of(self._stage.network, self._input).encode()
         digest = hashlib.blake2b(described + storage.read_bytes(self._weights), digest_size=10)
         object.__setattr__(self, "identity", digest.hexdigest())
 

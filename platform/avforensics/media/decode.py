@@ -24,6 +24,7 @@ Stored = tuple[av.VideoFrame, int]  # and for how many frames of the common cloc
 CHUNK_FRAMES = 250
 MAX_CLIP_BYTES = 4 << 30
 MAX_GAP_S = 600
+MAX_PICTURE_S = 2  # on average, once a video is longer than the longest gap
 MAX_REWIND_S = 1.0
 AUDIO_JITTER_S = 0.02  # containers round timestamps; smaller steps than this are not gaps
 
@@ -142,10 +143,12 @@ def _stored(source: Source) -> Iterator[Stored]:
     first = next(timed, None)
     if first is None:
         raise DecodeError("no video frame could be decoded")
-    (shown, _, end_s), n_given = first, 0
+    (shown, _, end_s), n_given, n_stored = first, 0, 0
     while shown is not None:
         following, until_s, end_s = next(timed, (None, end_s, end_s))
         check_limits(until_s, shown.width * shown.height)
+        if until_s > MAX_GAP_S + MAX_PICTURE_S * (n_stored := n_stored + 1):
+            raise DecodeError(f"claims to last {until_s / 60:,.0f} minutes with only {n_stored:,} pictures")
         n_due = max(int(to_frames(until_s)), following is None, n_given)
         yield shown, n_due - n_given
         shown, n_given = following, n_due

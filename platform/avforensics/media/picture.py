@@ -12,6 +12,15 @@ from numpy.typing import NDArray
 from avforensics.errors import InputError
 from avforensics.media.clip import View
 
+# The colour matrices that swscale converts, by their numbers in ITU-T H.273. Any other is read as BT.2020's.
+CONVERTED = {0, 1, 2, 4, 5, 6, 7, 9}
+FROM_BT_2020 = np.array([[0.2627, 0.678, 0.0593], [-0.13963, -0.36037, 0.5], [0.5, -0.45979, -0.04021]])
+# RGB from the three planes of those that differ much from it: YCgCo, and ICtCp without its transfer curve.
+TO_RGB = {
+    8: np.array([[1, -1, 1], [1, 1, 0], [1, -1, -1]]),
+    14: np.array([[1, 0.0903, 0.6375], [1, -0.1316, -0.2465], [1, 0.6306, -0.3526]]),
+}
+
 
 @dataclass(frozen=True)
 class Orientation:
@@ -60,11 +69,15 @@ class Viewer:
         if turn.transpose:
             across, down, width, height = down, across, height, width
         (x, w), (y, h) = _extent(*across, frame.width), _extent(*down, frame.height)
+        matrix = int(frame.colorspace)
         filters = {
             "buffer": f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1"
             f":pixel_aspect=1/1:colorspace={int(frame.colorspace)}:range={int(frame.color_range)}",
-            "setparams": "color_trc=unknown:color_primaries=unknown",  # swscale refuses some values of these
+            # swscale refuses some values of these.
+            "setparams": "color_trc=unknown:color_primaries=unknown"
+            + ("" if matrix in CONVERTED else ":colorspace=bt2020nc"),
             "crop": f"{w}:{h}:{x}:{y}:exact=1",
+            **_recolouring(matrix),
             **self._conversion(f"{width}:{height}"),
             **({"transpose": "cclock_flip"} if turn.transpose else {}),
             # vflip alone would leave the rows in memory upside down.
@@ -82,6 +95,15 @@ class Viewer:
             "scale": f"{size}:flags=area+accurate_rnd+full_chroma_int:out_range=full",
             "format": "gray" if self.view.grey else "rgb24",
         }
+
+
+def _recolouring(matrix: int) -> dict[str, str]:
+    """The filter that corrects RGB which was made with BT.2020's matrix in place of this one."""
+    if matrix not in TO_RGB:
+        return {}
+    mix = TO_RGB[matrix] @ FROM_BT_2020
+    gains = (f"{'rgb'[out]}{'rgb'[into]}={gain:.4f}" for (out, into), gain in np.ndenumerate(mix))
+    return {"colorchannelmixer": ":".join(gains)}
 
 
 def _extent(edges: tuple[float, ...], flipped: bool, size: int) -> tuple[int, int]:

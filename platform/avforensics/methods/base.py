@@ -78,6 +78,7 @@ class Schedule:
     warmup: float = 0.1  # share of the steps
     weight_decay: float = 0.01
     crop_frames: int | None = None  # train on random excerpts of at most this length
+    batch_frames: int | None = None  # the most frames in a batch; none: it follows the clips' usual length
 
     def __post_init__(self) -> None:
         if self.epochs <= 0 or self.batch_size < 1 or self.lr <= 0 or not 0 <= self.warmup <= 1:
@@ -96,6 +97,10 @@ class Model(nn.Module):
     def loss(self, batch: Batch, progress: float) -> Tensor:
         """A mean over clips, so that workers' gradients average to the global batch's."""
         raise NotImplementedError
+
+    def suspicion(self, batch: Batch) -> Tensor:
+        """`[B]`, higher is more fake. It picks the window of a long forged clip that training sees."""
+        return self.detect(batch).scores
 
     def watch(self) -> dict[str, float]:
         """Values to record along the training curve."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -12,6 +12,7 @@ from avforensics.features.clips import Clips
 from avforensics.features.extract import CPU, Sample
 from avforensics.methods.base import N_DRAWS, Batch, Schedule, Shapes
 from avforensics.threads import ahead
+from avforensics.training import windows
 
 Reader = Callable[[Clips], Iterator[Sample]]  # gives the clips in order
 HELD_BYTES = 1 << 30  # by default, a training set up to this size is read once and kept
@@ -89,6 +90,10 @@ def epoch_plan(lengths: np.ndarray, batch_size: int, seed: int, epoch: int) -> n
     return rng.permutation(order[np.lexsort((size_class, bucket))].reshape(-1, batch_size))
 
 
+def _undecided(samples: Sequence[Sample]) -> np.ndarray:
+    return np.zeros(len(samples))
+
+
 class Feed:
     """One worker's share of every training batch. The global batch is the same on any number of workers."""
 
@@ -101,11 +106,13 @@ class Feed:
         rank: int = 0,
         n_workers: int = 1,
         held_bytes: int = HELD_BYTES,
+        teachers: Sequence[str] = (),
     ) -> None:
         self.clips, self.schedule, self.seed, self.read = clips, schedule, seed, read
         self.share = slice(rank, None, n_workers)
         self.lengths = clips.table["n_frames"].to_numpy()
         self.labels = torch.from_numpy(clips.table["label"].to_numpy().astype(np.float32))
+        self.window, self.teachers = windows.size_for(schedule, self.lengths), teachers
         self.epoch_steps = -(-len(clips) // schedule.batch_size)
         self.n_steps = max(round(schedule.epochs * self.epoch_steps), 1)
         self.held = None
@@ -113,16 +120,24 @@ class Feed:
             self.held = [Sample({name: v.copy() for name, v in s.streams.items()}) for s in read(clips)]
 
     def plan(self, epoch: int) -> np.ndarray:
-        return epoch_plan(self.lengths, self.schedule.batch_size, self.seed, epoch)
+        return epoch_plan(self.lengths.clip(max=self.window), self.schedule.batch_size, self.seed, epoch)
 
     def ids(self, step: int) -> list[str]:
         epoch, within = divmod(step, self.epoch_steps)
         return self.clips.table["id"][self.plan(epoch)[within]].to_list()
 
-    def batches(self, step: int = 0, device: torch.device = CPU) -> Iterator[Batch]:
+    def batches(
+        self, step: int = 0, device: torch.device = CPU, judge: windows.Judge = _undecided
+    ) -> Iterator[Batch]:
         """From `step` to the end, with their streams on the device."""
-        steps = self._steps(step)
-        return ahead(lambda parts: self._batch(device, *parts), steps, BATCHES_AHEAD.get(device.type, 0))
+
+        def prepare(parts: tuple[int, np.ndarray, list[Sample]]) -> Batch | Callable[[], Batch]:
+            # The judge is the model in training, so a batch that needs it cannot be made ahead of its step.
+            make = partial(self._batch, device, judge, *parts)
+            return make if (self.lengths[parts[1]] > self.window).any() else make()
+
+        made = ahead(prepare, self._steps(step), BATCHES_AHEAD.get(device.type, 0))
+        return (batch if isinstance(batch, Batch) else batch() for batch in made)
 
     def _steps(self, step: int) -> Iterator[tuple[int, np.ndarray, list[Sample]]]:
         """Each step's number, the rows of its global batch, and this worker's samples."""
@@ -138,16 +153,17 @@ class Feed:
                 step += 1
             next(samples, None)  # lets a stream come to its own end
 
-    def _batch(self, device: torch.device, step: int, rows: np.ndarray, samples: list[Sample]) -> Batch:
+    def _batch(
+        self, device: torch.device, judge: windows.Judge, step: int, rows: np.ndarray, samples: list[Sample]
+    ) -> Batch:
         rng = np.random.default_rng([self.seed, step // self.epoch_steps, step])
         draws = rng.random((len(rows), N_DRAWS + 1), np.float32)[self.share]
         # Batch normalisation sees the padding, so every share is padded as the global batch would be.
-        longest = int(self.lengths[rows].max())
-        n_frames = min(self.schedule.crop_frames or longest, longest)
-        batch = collate_on(device, list(map(self._excerpt, samples, draws[:, -1])), n_frames)
-        return replace(batch, labels=self.labels[rows[self.share]], draws=torch.from_numpy(draws[:, :-1]))
-
-    def _excerpt(self, sample: Sample, draw: float) -> Sample:
-        size = min(self.schedule.crop_frames or sample.n_frames, sample.n_frames)
-        start = min(int(draw * (sample.n_frames - size + 1)), sample.n_frames - size)
-        return Sample({name: values[start : start + size] for name, values in sample.streams.items()})
+        n_frames = min(self.schedule.crop_frames or self.window, self.window, int(self.lengths[rows].max()))
+        labels, excerpts = self.labels[rows[self.share]], []
+        for sample, label, draw in zip(samples, labels.tolist(), draws[:, -1], strict=True):
+            if label and sample.n_frames > self.window:
+                sample = windows.on_forgery(sample, self.window, draw, self.teachers, judge)
+            excerpts.append(windows.anywhere(sample, n_frames, draw))
+        batch = collate_on(device, excerpts, n_frames)
+        return replace(batch, labels=labels, draws=torch.from_numpy(draws[:, :-1]))

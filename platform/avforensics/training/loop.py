@@ -3,8 +3,9 @@
 import json
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from avforensics.features.extract import Sample
 from avforensics.methods.base import Batch, Model
 from avforensics.methods.frames import sum_over_workers
 from avforensics.training import weights
-from avforensics.training.batches import HELD_BYTES, Feed, Reader, is_small
+from avforensics.training.batches import HELD_BYTES, Feed, Reader, collate_on, grouped, is_small
 from avforensics.training.parallel import data_parallel
 
 CURVE_POINTS, MAX_STEPS_BETWEEN_POINTS = 60, 200
@@ -91,7 +92,7 @@ def train(model: Model, feed: Feed, folder: str, worker: Worker, name: str) -> N
     every = min(max(feed.n_steps // CURVE_POINTS, 1), MAX_STEPS_BETWEEN_POINTS)
     recent: list[Tensor] = []  # losses stay on the device between points, so that no step waits for it
     pointed_at = saved_at = time.monotonic()
-    for step, batch in enumerate(feed.batches(first, device), first):
+    for step, batch in enumerate(feed.batches(first, device, partial(_suspicion, model, device)), first):
         _seed(device, feed.seed, step, worker.rank)
         optimizer.param_groups[0]["lr"] = schedule.lr * lr_factor(step, feed.n_steps, schedule.warmup)
         with mixed_precision(device):
@@ -125,6 +126,21 @@ def train(model: Model, feed: Feed, folder: str, worker: Worker, name: str) -> N
                 weights.save(_state(model, optimizer, step + 1), checkpoint)
                 saved_at = now
             worker.on_point(name, point)
+
+
+@torch.no_grad()
+def _suspicion(model: Model, device: torch.device, samples: Sequence[Sample]) -> np.ndarray:
+    model.eval()
+    try:
+        scores = [model.suspicion(collate_on(device, group)) for group in grouped(samples, device)]
+    except NotImplementedError as error:
+        raise InputError(
+            f"{type(model).__name__} cannot pick the window of a long forged clip to train on: give it a "
+            "`suspicion` method, or raise its schedule's batch_frames"
+        ) from error
+    finally:
+        model.train()
+    return torch.cat(scores).float().cpu().numpy()
 
 
 def _seed(device: torch.device, *numbers: int) -> None:

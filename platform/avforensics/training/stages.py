@@ -1,25 +1,21 @@
 """A method's stages as cached nodes. A node is named after its settings, its code and its inputs' names."""
 
-import inspect
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from typing import cast
 
 import polars as pl
 import torch
 
-from avforensics import __version__, storage
+from avforensics import storage
 from avforensics.devices import mixed_precision
 from avforensics.errors import InputError
 from avforensics.features.clips import Clips
 from avforensics.features.extract import Sample, as_stored
 from avforensics.features.store import Entry, Store
 from avforensics.keys import digest, key_of
-from avforensics.methods import base
 from avforensics.methods.base import Batch, Method, Model, Shapes, Stage
+from avforensics.sources import code_key
 from avforensics.threads import ahead
 from avforensics.training import start, weights
 from avforensics.training.batches import BATCHES_AHEAD, Feed, collate_on, grouped, shapes_of
@@ -60,18 +56,6 @@ class Node:
         return clips.filter(~pl.all_horizontal(pl.lit(True), *stored) & pl.col("key").is_first_distinct())
 
 
-@cache
-def _code_key(kind: type) -> str:
-    """Editing a method's source must not bring back results of the code before."""
-    try:
-        file = Path(inspect.getfile(kind))
-    except (TypeError, OSError):  # defined in a notebook
-        return str(id(kind))
-    files = sorted(file.parent.glob("*.py")) if (file.parent / "__init__.py").exists() else [file]
-    shared = sorted(Path(base.__file__).parent.glob("*.py"))
-    return digest(__version__ + "".join(path.read_text("utf-8") for path in files + shared))
-
-
 def training_key(clips: Clips) -> str:
     rows = clips.table.filter(split="train").select(pl.concat_str("key", "label").str.join(","))
     return digest(rows.item())
@@ -89,9 +73,7 @@ def plan(
         names = stage.inputs() + stage.teachers()
         if unknown := [name for name in names if name not in keys]:
             raise InputError(f"stage {stage.name} reads {unknown[0]!r}, which nothing before it gives")
-        key = key_of(
-            stage, _code_key(cast(type, type(stage))), seed, data_key, origin, [keys[name] for name in names]
-        )
+        key = key_of(stage, code_key(__name__), seed, data_key, origin, [keys[name] for name in names])
         later = {name for other in stages[i + 1 :] for name in other.inputs() + other.teachers()}
         folder = storage.join(cache_uri, "stages", f"{stage.name}-{key}")
         reads = {name: stores[name] for name in names if name in stores}
@@ -170,7 +152,14 @@ def _fit(node: Node, clips: Clips, worker: Worker) -> None:
                 f"a batch of {schedule.batch_size} cannot be shared by {worker.n_workers} workers"
             )
         feed = Feed(
-            clips, schedule, node.seed, worker.samples, worker.rank, worker.n_workers, worker.held_bytes
+            clips,
+            schedule,
+            node.seed,
+            worker.samples,
+            worker.rank,
+            worker.n_workers,
+            worker.held_bytes,
+            node.stage.teachers(),
         )
         train(model, feed, node.folder, worker, node.stage.name)
     if worker.rank == 0 and not node.is_trained():  # another trial may have finished it meanwhile

@@ -20,6 +20,7 @@ from avforensics.features.framed import detector_name
 from avforensics.keys import digest, key_of
 from avforensics.report.tables import write_table
 from avforensics.settings import Settings
+from avforensics.sources import code_key
 from avforensics.training import stages, truth
 from avforensics.training.loop import Point, Worker, read_curve
 from avforensics.training.stages import Node
@@ -54,13 +55,12 @@ class Prepared:
         return stages.training_key(self.clips)
 
     @cached_property
-    def held_out_key(self) -> str:
+    def scoring_key(self) -> str:
+        """Of the held-out clips, and of who is in the train split: the calibration looks for strangers."""
         rows = self.manifest.filter(pl.col("split").is_in(HELD_OUT))
-        return digest(
-            rows.join(
-                self.clips.table.select("id", "key"), "id", "left", maintain_order="left"
-            ).write_ndjson()
-        )
+        rows = rows.join(self.clips.table.select("id", "key"), "id", "left", maintain_order="left")
+        people = self.manifest.filter(split="train").select("identity")
+        return digest(rows.write_ndjson() + people.write_csv())
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Trial:
         )
         for node in nodes:
             stages.training_clips(node.stage, data.clips)
-        key = key_of(data.held_out_key, options.protocol)
+        key = key_of(data.scoring_key, options.protocol, code_key(__name__))
         return cls(name, settings, nodes, storage.join(nodes[-1].folder, f"scored-{key}"))
 
     def file(self, name: str) -> str:

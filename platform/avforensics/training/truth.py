@@ -11,6 +11,7 @@ from avforensics.features.clips import Clips
 from avforensics.features.store import Entry, Store
 from avforensics.keys import digest
 from avforensics.methods.base import TRUE_STREAMS, TRUTH, Stage
+from avforensics.sources import code_key
 from avforensics.timeline import to_fractional_frames
 from avforensics.training.stages import PART_CLIPS
 
@@ -48,8 +49,9 @@ def add(clips: Clips, manifest: pl.DataFrame, cache: str, names: Sequence[str], 
     if len(bare) and not partial:
         raise InputError(f"this method needs true segments, and {bare['id'][0]} is forged but has none")
     train = train.select("key", "start_frame", "n_frames", "segments", "modality")
+    key = digest(code_key(__name__) + train.write_ndjson())
     for name in names:
-        store = Store(storage.join(cache, "features", f"{name}-{digest(train.write_ndjson())}"))
+        store = Store(storage.join(cache, "features", f"{name}-{key}"))
         for block in train.join(store.index(), "key", "anti").iter_slices(PART_CLIPS):
             store.write([Entry(c["key"], MAKERS[name](c), c["start_frame"]) for c in block.to_dicts()])
         clips = clips.with_stream(name, store)

@@ -108,5 +108,9 @@ class ClassifierModel(Model):
             loss = loss + self.settings.real_frames * (1 - labels) * false_alarms
         return loss.mean()
 
+    def suspicion(self, batch: Batch) -> Tensor:
+        logits = self.emit(batch)["attention"]
+        return masked_mean(logits, self.settings.pooling.pick(logits, batch.lengths))[:, 0]
+
     def watch(self) -> dict[str, float]:
         return {f"prior_{c}": value for c, value in enumerate(self.decomposition.prior.tolist(), 1)}
