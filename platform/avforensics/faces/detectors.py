@@ -8,9 +8,10 @@ from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from avforensics.errors import InputError
-from avforensics.faces.geometry import STANDARD, Face, Grey, resample, warp
+from avforensics.faces.geometry import STANDARD, Face, Grey, resample, shrunk, warp
 
 SMALLEST_PX = 24  # the cascade's window
 PATCH_PX, PATCH_SPAN = 64, 1.6  # a known face is sought again in a patch this many times its size
@@ -30,7 +31,7 @@ class Detector:
         `known` faces have just been seen in this picture, and a detector may take them on trust.
         """
         faces: list[Face] = []
-        for guess in sorted(self._detect(grey, smallest_px, min(grey.shape), 1.2), key=lambda f: -f.size):
+        for guess in sorted(self.detect(grey, smallest_px, min(grey.shape), 1.2), key=lambda f: -f.size):
             face = self.near(grey, guess) if guess.is_new(faces) else None
             if face and face.is_new(faces):
                 faces.append(face)
@@ -40,14 +41,14 @@ class Detector:
         """The face at about the place and size of `last`."""
         box, size_px = last.box(PATCH_SPAN), PATCH_PX / PATCH_SPAN
         patch = resample(grey, box, PATCH_PX, PATCH_PX).astype(np.uint8)
-        found = self._detect(patch, int(0.75 * size_px), int(1.35 * size_px), 1.1)
+        found = self.detect(patch, int(0.75 * size_px), int(1.35 * size_px), 1.1)
         if not found:
             return None
         best = min(found, key=Face(PATCH_PX / 2, PATCH_PX / 2, size_px).distance)
         x, y, size, _ = best.times(last.size / size_px)
         return Face(box[0] + x, box[1] + y, size)
 
-    def _detect(self, grey: Grey, smallest_px: int, largest_px: int, step: float) -> list[Face]:
+    def detect(self, grey: Grey, smallest_px: int, largest_px: int, step: float) -> list[Face]:
         if largest_px < smallest_px:
             return []
         sizes = (smallest_px, smallest_px), (largest_px, largest_px)
@@ -67,14 +68,12 @@ class Aligner(Detector):
 
     aligns = True
     look_frames = 4
-    patch_px, patch_span = PATCH_PX, PATCH_SPAN
+    patch_px: int
+    patch_span: float
     MAX_STEPS = 4
 
     def measure(self, patch: Grey) -> Face | None:
         """The face near the middle of a patch, in the patch's pixels."""
-        raise NotImplementedError
-
-    def propose(self, grey: Grey, smallest_px: int) -> list[Face]:
         raise NotImplementedError
 
     def search(self, grey: Grey, smallest_px: int = SMALLEST_PX, known: Sequence[Face] = ()) -> list[Face]:
@@ -102,22 +101,25 @@ class Aligner(Detector):
         for guess in sorted(guesses, key=lambda face: -face.size):
             rough = self.near(grey, guess) if guess.is_new(faces) else None
             face = rough and self.near(grey, rough)
-            if face and face.is_new(faces):
+            if face and face.is_new(faces) and self._is_sure(grey, face):
                 faces.append(face)
         return faces
 
+    def _is_sure(self, grey: Grey, face: Face) -> bool:
+        """Whether a new face clears a higher bar than one that is being followed."""
+        return True
+
     def _guesses(self, grey: Grey, smallest_px: int) -> Iterator[list[Face]]:
-        """Cheap and likely ones first."""
+        """Rounds of proposals, the cheap and likely ones first."""
+        raise NotImplementedError
+
+    def _centred(self, grey: Grey) -> list[Face]:
+        """A face that fills the picture is cut off by its edges, and detectors miss it."""
         height, width = grey.shape
-        yield self.propose(grey, smallest_px)
-        # A face that fills the picture is cut off by its edges, and detectors miss it.
-        filling = Face(width / 2, STANDARD.y * height, STANDARD.size * min(height, width))
-        yield [filling._replace(size=share * filling.size, roll=roll) for share in (1, 0.7) for roll in TILTS]
-        for roll in TILTS[1:]:
-            side = max(height, width) // 2
-            affine = Face(width / 2, height / 2, 2 * side, roll).patch(1, side)
-            found = self.propose(warp(grey, affine, side, side), max(smallest_px, SMALLEST_PX))
-            yield [face.through(affine) for face in found]
+        size = STANDARD.size * min(height, width)
+        return [
+            Face(width / 2, STANDARD.y * height, share * size, roll) for share in (1, 0.7) for roll in TILTS
+        ]
 
 
 class YuNet(Detector):
@@ -135,35 +137,50 @@ class YuNet(Detector):
         except cv2.error as error:
             raise InputError(f"{source} is not a YuNet model in ONNX format") from error
 
-    def poses(self, grey: Grey, is_patch: bool = False) -> list[Face]:
+    def landmarks(self, grey: Grey, is_patch: bool = False) -> NDArray[np.float32]:
+        """`[N, 5, 2]`, the surest face first."""
         network = self._for_patches if is_patch else self._for_pictures
+        if min(grey.shape) < PATCH_PX:  # on a side of 32 px or less, OpenCV reads memory that it never set
+            grey = np.pad(grey, [(0, max(PATCH_PX - side, 0)) for side in grey.shape], "edge")
         network.setInputSize(grey.shape[::-1])
         rows = network.detect(cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR))[1]  # a box, five landmarks, a score
-        return [] if rows is None else [Face.of_landmarks(row[4:14].reshape(5, 2)) for row in rows]
+        return np.asarray([] if rows is None else rows[:, 4:14], np.float32).reshape(-1, 5, 2)
 
-    def _detect(self, grey: Grey, smallest_px: int, largest_px: int, step: float) -> list[Face]:
+    def poses(self, grey: Grey, is_patch: bool = False) -> list[Face]:
+        return [Face.of_landmarks(points) for points in self.landmarks(grey, is_patch)]
+
+    def detect(self, grey: Grey, smallest_px: int, largest_px: int, step: float) -> list[Face]:
         faces = self.poses(grey, is_patch=grey.shape == (PATCH_PX, PATCH_PX))
         return [face._replace(roll=0.0) for face in faces if face.size >= smallest_px]
 
 
 class YuNetAligner(Aligner):
-    patch_px = 96  # at 64 the landmarks tremble a quarter more
+    patch_px, patch_span = 96, PATCH_SPAN  # at 64 the landmarks tremble a quarter more
     MIN_CONFIDENCE = 0.5  # lower than for a lone detection: a face must also hold still under `near`
     SMALLEST_PX = 14  # pictures are shrunk until the smallest wanted face has this size
 
     def __init__(self, model: bytes, source: str) -> None:
-        self._yunet = YuNet(model, source, self.MIN_CONFIDENCE)
-        self.name = self._yunet.name
+        self.network = YuNet(model, source, self.MIN_CONFIDENCE)
+        self.name = self.network.name
 
     def measure(self, patch: Grey) -> Face | None:
         middle = Face(len(patch) / 2, len(patch) / 2, len(patch) / self.patch_span)
-        return min(self._yunet.poses(patch, True), key=middle.distance, default=None)
+        return min(self.network.poses(patch, True), key=middle.distance, default=None)
 
-    def propose(self, grey: Grey, smallest_px: int) -> list[Face]:
+    def _guesses(self, grey: Grey, smallest_px: int) -> Iterator[list[Face]]:
+        yield self._propose(grey, smallest_px)
+        yield self._centred(grey)
+        (height, width), side = grey.shape, max(max(grey.shape) // 2, 1)
+        for roll in TILTS[1:]:
+            affine = Face(width / 2, height / 2, 2 * side, roll).patch(1, side)
+            yield [
+                face.through(affine) for face in self._propose(warp(grey, affine, side, side), smallest_px)
+            ]
+
+    def _propose(self, grey: Grey, smallest_px: int) -> list[Face]:
         step = smallest_px / self.SMALLEST_PX
-        height, width = (max(round(side / step), 1) for side in grey.shape)
-        small = np.asarray(cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
-        return [face.times(step) for face in self._yunet.poses(small) if face.size * step >= smallest_px]
+        faces = [face.times(step) for face in self.network.poses(shrunk(grey, step))]
+        return [face for face in faces if face.size >= smallest_px]
 
 
 def fingerprint(weights: bytes) -> str:

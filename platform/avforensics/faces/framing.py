@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice, repeat
+from typing import Literal
 
 import av
 import numpy as np
@@ -30,21 +31,23 @@ REGION_MARGIN = 0.15  # of a box's width, for it to move in
 def framed_chunks(path: str, view: View) -> Iterator[Clip]:
     """`iter_chunks`, with the view's box placed as its `faces` says. Raises `DecodeError`."""
     if view.faces in ("track", "align"):
-        with _followed(path, view) as (video, footage):
-            yield from face_chunks(video, view, footage, _one_face(footage))
+        with followed(path, view) as (video, footage):
+            yield from face_chunks(video, view, footage, speaker_faces(footage))
     else:
         with open_video(path) as video:
             yield from video.chunks(video.viewed(_placed(video, view)))
 
 
-def read_face(path: str, face_model: str | None = None) -> Clip:
-    """A whole uncropped video as a standard face crop that is not turned upright, and so stays sharp."""
-    return joined(framed_chunks(path, View(CROP_PX, CROP_PX, faces="track", face_model=face_model)))
+def read_face(path: str, faces: Literal["track", "align"] = "track", face_model: str | None = None) -> Clip:
+    """A whole uncropped video as a standard face crop."""
+    return joined(framed_chunks(path, View(CROP_PX, CROP_PX, faces=faces, face_model=face_model)))
 
 
 def poses_of(frames: NDArray[np.uint8], face_model: str | None = None) -> Faces:
     """The speaker's pose in each of some whole pictures. Raises `DecodeError` if there is no face."""
-    return _one_face(follow_frames(frames, detector_for(View(1, 1, faces="align", face_model=face_model))))
+    return speaker_faces(
+        follow_frames(frames, detector_for(View(1, 1, faces="align", face_model=face_model)))
+    )
 
 
 def aligned(frames: NDArray[np.uint8], faces: Faces, view: View) -> NDArray[np.uint8]:
@@ -56,7 +59,7 @@ def aligned(frames: NDArray[np.uint8], faces: Faces, view: View) -> NDArray[np.u
 
 
 @contextmanager
-def _followed(path: str, view: View) -> Iterator[tuple[Video, Footage]]:
+def followed(path: str, view: View) -> Iterator[tuple[Video, Footage]]:
     """The video at its start again, with its tracks. A short one is held, and so decoded only once."""
     held: list[Stored] = []
 
@@ -233,7 +236,7 @@ def box_on(faces: Faces, box: Box, height: int, width: int) -> Box:
     return (*corner, *np.minimum(corner + extent, 1))
 
 
-def _one_face(footage: Footage) -> Faces:
+def speaker_faces(footage: Footage) -> Faces:
     """The likeliest speaker in each frame. Where there is none, the crop stays where it was."""
     chosen, _ = main_tracks(footage.tracks, footage.n_frames)
     if (chosen < 0).all():

@@ -98,15 +98,26 @@ def warp(pixels: NDArray[Any], affine: Affine, height: int, width: int, min_samp
     Each new pixel is the mean of a grid of samples, at most one stored pixel apart. That prevents aliasing,
     and keeps the sharpness from flickering as the crop slides over the pixels.
     """
-    (a, b, left), (c, d, top) = affine.tolist()
+    (a, b, _), (c, d, _) = affine.tolist()
     n = max(math.ceil(max(math.hypot(a, c), math.hypot(b, d))), min_samples)
-    a, b, c, d = a / n, b / n, c / n, d / n
-    # OpenCV counts from the first pixel's centre.
-    matrix = np.array([[a, b, left + (a + b - 1) / 2], [c, d, top + (c + d - 1) / 2]])
+    matrix = for_opencv(affine, n)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     fine = cv2.warpAffine(pixels, matrix, (n * width, n * height), None, flags, cv2.BORDER_REPLICATE)
     crop = fine if n == 1 else cv2.resize(fine, (width, height), interpolation=cv2.INTER_AREA)
     return crop.reshape(height, width, *pixels.shape[2:])
+
+
+def for_opencv(affine: Affine, n: int = 1) -> Affine:
+    """OpenCV counts from the first pixel's centre. The crop has `n` times as many pixels each way."""
+    (a, b, left), (c, d, top) = affine.tolist()
+    a, b, c, d = a / n, b / n, c / n, d / n
+    return np.array([[a, b, left + (a + b - 1) / 2], [c, d, top + (c + d - 1) / 2]])
+
+
+def shrunk(grey: Grey, step: float) -> Grey:
+    """With one pixel for every `step`."""
+    height, width = (max(round(side / step), 1) for side in grey.shape)
+    return np.asarray(cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
 
 
 def resample(pixels: NDArray[Any], box: Any, height: int, width: int) -> NDArray[np.float32]:

@@ -7,15 +7,15 @@ from functools import cache, lru_cache
 from typing import Any
 
 from avforensics import storage
-from avforensics.errors import InputError, first_line
+from avforensics.errors import InputError
 from avforensics.faces.detectors import Detector, YuNet, YuNetAligner
+from avforensics.hub import hub_file
 from avforensics.media.clip import View
 
 VARIABLE = "AVFORENSICS_FACE_MODEL"
 # A source of a detector is a file or one of these two.
 BUILT_IN, HUB = "builtin", "opencv/face_detection_yunet"
 HUB_FILE = "face_detection_yunet_2023mar.onnx"
-HUB_TIMEOUT_S = 3
 
 
 def named(face_model: str | None = None) -> str | None:
@@ -52,33 +52,24 @@ def detector_for(view: View) -> Detector:
 def _detector(source: str, aligns: bool, thread: int) -> Detector:
     """One a thread, as OpenCV's networks cannot be shared."""
     if source != BUILT_IN:
-        model = storage.read_bytes(hub_file() if source == HUB else source)
+        model = fetch_yunet() if source == HUB else storage.read_bytes(source)
         return (YuNetAligner if aligns else YuNet)(model, source)
     if aligns:
-        raise InputError(f"aligning faces needs YuNet: give face_model=FILE or set {VARIABLE}")
+        from avforensics.faces.landmarks import LandmarkAligner  # the only one that needs torch
+
+        return LandmarkAligner()
     return Detector()
 
 
-def hub_file(may_download: bool = True) -> str:
-    """The hub's YuNet, which costs no request once it is cached. Raises `InputError`."""
-    import huggingface_hub as hub
-
-    if isinstance(path := hub.try_to_load_from_cache(HUB, HUB_FILE), str):
-        return path
-    if not may_download:
-        raise InputError(f"{HUB} is not cached")
-    try:
-        # A download retries for half a minute where there is no network. This asks once.
-        hub.get_hf_file_metadata(hub.hf_hub_url(HUB, HUB_FILE), timeout=HUB_TIMEOUT_S)
-        return hub.hf_hub_download(HUB, HUB_FILE)
-    except Exception as error:  # the hub and its HTTP library share no error type
-        raise InputError(f"{HUB} cannot be downloaded ({first_line(error)})") from error
+def fetch_yunet(may_download: bool = True) -> bytes:
+    """The hub's YuNet. Raises `InputError`."""
+    return hub_file(HUB, HUB_FILE, may_download).read_bytes()
 
 
 @cache
 def _hub_serves(may_download: bool) -> bool:
     try:
-        YuNet(storage.read_bytes(hub_file(may_download)), HUB)
+        YuNet(fetch_yunet(may_download), HUB)
     except InputError:
         return False
     return True
