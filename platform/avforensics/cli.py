@@ -15,6 +15,7 @@ from avforensics.errors import InputError, printable
 from avforensics.startup import importing
 
 OVERRIDES = "settings as key=value, such as data=lavdf data.root=DIR profile=cpu output=DIR"
+FACE_MODEL = "a YuNet ONNX file, or builtin"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,7 +52,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--model", required=True, metavar="RUN")
     sub.add_argument("--output", metavar="DIR", help="default: outputs/scans/ and the video's name")
     sub.add_argument("--false-alarms", type=float, default=0.05, metavar="RATE", help="a video; default 0.05")
-    sub.add_argument("--face-model", metavar="FILE", help="a YuNet ONNX file, or builtin")
+    sub.add_argument("--face-model", metavar="FILE", help=FACE_MODEL)
 
     takes_overrides(command("train", "train a method and save it as a run"))
 
@@ -79,22 +80,42 @@ def parser() -> argparse.ArgumentParser:
     takes_overrides(sub)
 
     takes_overrides(command("prepare", "decode a data set and store its features"))
+    takes_overrides(command("download", "fetch the models that some settings need, for an offline machine"))
     takes_overrides(command("audit", "look for faults and shortcuts in a data set"))
 
     sub = command("forge", "turn real face crops into a labelled benchmark")
     sub.add_argument("real_dir", metavar="REAL_DIR")
     sub.add_argument("out_dir", metavar="OUT_DIR")
-    for name in ("operations", "modalities", "audio-methods", "video-methods"):
-        sub.add_argument(f"--{name}", type=lambda text: text.split(","), metavar="A,B", help="default: all")
+    but = {"operations": "", "modalities": "", "audio-methods": " but piper", "video-methods": " but vae"}
+    for name, neural in but.items():
+        sub.add_argument(
+            f"--{name}", type=lambda text: text.split(","), metavar="A,B", help=f"default: all{neural}"
+        )
     sub.add_argument("--min-s", type=float, help="the shortest edit")
     sub.add_argument("--max-s", type=float, help="the longest edit")
     sub.add_argument("--max-edits", type=int, help="a clip")
     sub.add_argument(
-        "--faces", choices=["fixed", "track"], default="fixed", help="track crops whole pictures"
+        "--faces",
+        choices=["fixed", "track", "align"],
+        default="fixed",
+        help="the last two crop whole pictures",
     )
+    sub.add_argument("--face-model", metavar="FILE", help=FACE_MODEL)
+    sub.add_argument("--vae", metavar="NAME", help="the vae recipe's autoencoder: a hub name or a folder")
+    sub.add_argument("--voice", metavar="NAME", help="the piper recipe's voice: its name or its ONNX file")
     sub.add_argument("--seed", type=int, default=0)
     sub.add_argument("--address", help="a Ray cluster to use")
     return top
+
+
+def _implied(args: argparse.Namespace) -> list[str]:
+    """The overrides that a command adds before the user's."""
+    if args.command == "study":
+        return [f"study={args.name}"]
+    given = dict(override.partition("=")[::2] for override in args.overrides)
+    if args.command == "download":  # it is for real data unless told otherwise, and reads none
+        return ["data=folder"] * ("data" not in given) + ["++data.root=."] * ("data.root" not in given)
+    return []
 
 
 def _run(args: argparse.Namespace) -> None:
@@ -103,13 +124,14 @@ def _run(args: argparse.Namespace) -> None:
 
         from avforensics.config import compose
 
-        args.config = compose(([f"study={args.name}"] if args.command == "study" else []) + args.overrides)
+        args.config = compose(_implied(args) + args.overrides)
         if args.show:
             print(OmegaConf.to_yaml({k: v for k, v in args.config.items() if k != "profile"}), end="")
             return
         from avforensics.corpus import Corpus
 
-        Corpus.of(args.config)  # most mistakes show here, before torch is loaded
+        if args.command != "download":  # the data may lie on another machine
+            Corpus.of(args.config)  # most mistakes show here, before torch is loaded
     with importing():
         command = importlib.import_module(f"avforensics.commands.{args.command}")
     command.run(args)

@@ -32,11 +32,17 @@ class Clip:
     frames: NDArray[np.uint8]  # [T, H, W, 3] RGB, or [T, H, W, 1] grey
     audio: NDArray[np.float32]  # [T * SAMPLES_PER_FRAME] mono; zeros where the file has none
     has_audio: bool = True
+    faces: NDArray[np.float64] | None = None  # [T, 4]: each frame's pose, for edits that follow the face
 
     @property
     def n_frames(self) -> int:
         return len(self.frames)
 
+    @property
+    def loudness(self) -> NDArray[np.float32]:
+        return self.audio.reshape(-1, SAMPLES_PER_FRAME).std(1)
+
     def excerpt(self, start: int, end: int) -> "Clip":
         sound = self.audio[start * SAMPLES_PER_FRAME : end * SAMPLES_PER_FRAME]
-        return Clip(self.frames[start:end], sound, self.has_audio)
+        faces = None if self.faces is None else self.faces[start:end]
+        return Clip(self.frames[start:end], sound, self.has_audio, faces)

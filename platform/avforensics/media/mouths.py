@@ -29,7 +29,7 @@ def low_rank(mouths: Frames, loudness: NDArray[np.float32], rng: np.random.Gener
     mean = rows.mean(0)
     rows -= mean
     basis = np.linalg.eigh(rows @ rows.T)[1][:, -rng.integers(1, 3) :]
-    return _pixels(basis @ (basis.T @ rows) + mean).reshape(mouths.shape)
+    return as_pixels(basis @ (basis.T @ rows) + mean).reshape(mouths.shape)
 
 
 def puppet(mouths: Frames, loudness: NDArray[np.float32], rng: np.random.Generator) -> Frames:
@@ -39,7 +39,7 @@ def puppet(mouths: Frames, loudness: NDArray[np.float32], rng: np.random.Generat
     stretch = 0.65 + rng.uniform(0.4, 0.6) * loudness / (loudness.max() + 1e-9)
     rows = (middle + (np.arange(len(still)) - middle) / stretch[:, None]).clip(0, len(still) - 1)
     above, below = np.floor(rows).astype(int), np.ceil(rows).astype(int)
-    return _pixels(still[above] + (rows - above)[..., None, None] * (still[below] - still[above]))
+    return as_pixels(still[above] + (rows - above)[..., None, None] * (still[below] - still[above]))
 
 
 RECIPES: dict[str, Callable[[Frames, NDArray[np.float32], np.random.Generator], Frames]] = {
@@ -66,17 +66,22 @@ def swap_mouth(
         (rows + down[:, None]).clip(0, source.shape[1] - 1)[:, :, None],
         (columns + across[:, None]).clip(0, source.shape[2] - 1)[:, None],
     )
-    new = RECIPES[recipe](source[moved], loudness, rng).astype(np.float32)
+    new = RECIPES[recipe](source[moved], loudness, rng)
 
     result = faces.copy()
     old = result[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    toned, alpha = matched(new, old)
+    old[:] = as_pixels(old + alpha[..., None] * (toned - old))
+    return result
+
+
+def matched(new: Frames, old: Frames) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """`new` in the colour of `old`, and its share `[H, W]` in the blend: a feathered ellipse."""
     radius = np.hypot(*np.ix_(*((np.arange(n) + 0.5) * 2 / n - 1 for n in old.shape[1:3])))
     alpha = ((1 - radius) / FEATHER).clip(0, 1).astype(np.float32)
-    change = new - old
     seam = alpha * (1 - alpha)  # the skin must match where the two pictures meet
-    change -= np.einsum("thwc,hw->c", change, seam) / (len(change) * seam.sum() + 1e-9)
-    old[:] = _pixels(old + alpha[..., None] * change)
-    return result
+    toned = new.astype(np.float32)
+    return toned - np.einsum("thwc,hw->c", toned - old, seam) / (len(new) * seam.sum() + 1e-9), alpha
 
 
 def _head_shift(faces: Frames, source: Frames, mouth: Box) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -101,5 +106,5 @@ def _indices(box: Box, frames: Frames) -> tuple[NDArray[np.int64], ...]:
     return tuple(np.arange(int(start * size), int(np.ceil(end * size))) for start, end, size in sides)
 
 
-def _pixels(values: NDArray[np.floating]) -> Frames:
+def as_pixels(values: NDArray[np.number]) -> Frames:
     return (values + 0.5).clip(0, 255).astype(np.uint8)

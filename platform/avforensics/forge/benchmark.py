@@ -4,9 +4,9 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,10 @@ from avforensics.datasets import splits
 from avforensics.datasets.folder import list_videos
 from avforensics.datasets.manifest import SPLITS
 from avforensics.errors import DecodeError, InputError
-from avforensics.faces.framing import placed_box, read_face
+from avforensics.faces.framing import poses_of, read_face
+from avforensics.faces.models import choose, detector_for
+from avforensics.forge import autoencoder, piper
+from avforensics.forge.editor import FaceEditor
 from avforensics.media.clip import Box, Clip, View
 from avforensics.media.decode import read_clip
 from avforensics.media.edits import Edit, EditMix, apply_edits, draw_edits
@@ -38,6 +41,10 @@ class ForgeSettings:
     crf: int = 20
     preset: str = "veryfast"
     seed: int = 0
+    # Models are left out of the `repr`, which names the generated clips' folder.
+    face_model: str | None = field(default=None, repr=False)  # as the setting of that name
+    vae: str = field(default=autoencoder.MODEL, repr=False)  # a name on the hub, or a folder
+    voice: str = field(default=piper.VOICE, repr=False)  # a Piper voice's name, or its ONNX file
 
     def __post_init__(self) -> None:
         left, top, right, bottom = self.mouth
@@ -56,8 +63,8 @@ class Original:
     split: str
     load: Callable[[], Clip]
     donor: str | None = None  # the path of another clip of this speaker
-    crop_faces: bool = False
-    path: str | None = None  # where to look for the face, if the mouth may be away from its usual place
+    crop: Callable[[str], Clip] | None = None  # what reads the donor, if `load` crops a face
+    is_drawn: bool = True  # its mouth is in the usual place, and no landmarks are sought
 
 
 @dataclass(frozen=True)
@@ -71,17 +78,39 @@ def forge(
     out_dir: str,
     settings: ForgeSettings | None = None,
     map_fn: MapFn = map,
-    crop_faces: bool = False,
+    crop_faces: bool | Literal["align"] = False,
 ) -> Outcome:
-    """Forge every video under `real_dir` into `out_dir`, which must be new or empty."""
+    """Forge every video under `real_dir` into `out_dir`, which must be new or empty.
+
+    `crop_faces` is for whole pictures. With `"align"` the crops are also turned upright.
+    """
     real_dir, out_dir = storage.absolute(real_dir), storage.absolute(out_dir)
     inputs, outputs = (os.path.realpath(uri) if storage.is_local(uri) else uri for uri in (real_dir, out_dir))
     if storage.join(outputs, "").partition("?")[0].startswith(storage.join(inputs, "").partition("?")[0]):
         raise InputError(f"{out_dir} lies within the real clips; give a folder outside them")
     if storage.info(out_dir).is_file or storage.list_files(out_dir):
         raise InputError(f"{out_dir} is not empty; give a new folder")
-    settings = settings or ForgeSettings()
-    return build(_originals(real_dir, settings.seed, crop_faces), out_dir, settings, map_fn)
+    given = settings or ForgeSettings()
+    settings = _with_models(given)
+    crop = None
+    if crop_faces == "align":
+        crop = partial(read_face, faces="align", face_model=settings.face_model)
+    elif crop_faces:
+        crop = partial(read_face, faces="track", face_model=choose(given.face_model, aligns=False))
+    return build(_originals(real_dir, settings.seed, crop), out_dir, settings, map_fn)
+
+
+def _with_models(settings: ForgeSettings) -> ForgeSettings:
+    """With names that mean the same on every worker. A missing model is refused before any clip."""
+    face_model = choose(settings.face_model, aligns=True)
+    detector_for(View(1, 1, faces="align", face_model=face_model))
+    vae = storage.absolute(settings.vae) if os.path.isdir(settings.vae) else settings.vae
+    voice = storage.absolute(settings.voice) if settings.voice.endswith(".onnx") else settings.voice
+    if "vae" in settings.edits.video_methods:
+        autoencoder.load(vae)
+    if "piper" in settings.edits.audio_methods:
+        piper.load(voice)
+    return replace(settings, face_model=face_model, vae=vae, voice=voice)
 
 
 def build(originals: list[Original], out_dir: str, settings: ForgeSettings, map_fn: MapFn = map) -> Outcome:
@@ -101,7 +130,7 @@ def build(originals: list[Original], out_dir: str, settings: ForgeSettings, map_
     return Outcome(records, failures)
 
 
-def _originals(real_dir: str, seed: int, crop_faces: bool) -> list[Original]:
+def _originals(real_dir: str, seed: int, crop: Callable[[str], Clip] | None) -> list[Original]:
     """A clip's first sub-folder is its speaker. Too few speakers to fill the splits are split by clip."""
     videos = list_videos(real_dir).with_columns(speaker=pl.col("id").str.extract("^([^/]+)/"))
     enough = videos.select(pl.coalesce("speaker", "id").n_unique()).item() >= len(SPLITS)
@@ -115,10 +144,8 @@ def _originals(real_dir: str, seed: int, crop_faces: bool) -> list[Original]:
     for (speaker, split), clips in groups.items():
         for index, (name, path) in enumerate(clips):
             donor = clips[index - 1][1] if speaker is not None and len(clips) > 1 else None
-            load = partial(read_face if crop_faces else read_clip, path)
-            originals.append(
-                Original(name, speaker, split, load, donor, crop_faces, None if crop_faces else path)
-            )
+            load = partial(crop or read_clip, path)
+            originals.append(Original(name, speaker, split, load, donor, crop, is_drawn=False))
     return originals
 
 
@@ -127,8 +154,13 @@ def _write_twins(out_dir: str, settings: ForgeSettings, job: tuple[Original, lis
     try:
         real = original.load()
         edits = draw_edits(real, settings.edits, seed)
-        mouth = placed_box(original.path, settings.mouth) if original.path else settings.mouth
-        forgery = apply_edits(real, edits, seed + 1, _donor(original, real), mouth)
+        donor = _donor(original, real)
+        if not original.is_drawn and (edits[0].video or edits[0].operation == "insert"):
+            real = _posed(real, settings.face_model)
+            if donor and real.faces is not None:
+                donor = posed if (posed := _posed(donor, settings.face_model)).faces is not None else None
+        editor = FaceEditor(settings.mouth, settings.vae, settings.voice)
+        forgery = apply_edits(real, edits, seed + 1, donor, editor)
     except InputError as error:
         return Outcome([], {original.name: str(error)})
     real_file, fake_file = (f"{original.split}/{number:06d}.mp4" for number in numbers)
@@ -143,9 +175,18 @@ def _write_twins(out_dir: str, settings: ForgeSettings, job: tuple[Original, lis
         "audio_frames": len(real.audio) if real.has_audio else 0,
         "speaker": original.speaker,
         "source": original.name,
+        "landmarks": real.faces is not None,
     }
     labels = _labels(real_file, None, [], None), _labels(fake_file, real_file, forgery.segments, edits[0])
     return Outcome([label | shared for label in labels], {})
+
+
+def _posed(clip: Clip, face_model: str | None) -> Clip:
+    """Unchanged if it shows no face, as with a drawing. Its record then says so."""
+    try:
+        return replace(clip, faces=poses_of(clip.frames, face_model))
+    except DecodeError:
+        return clip
 
 
 def _labels(file: str, twin: str | None, segments: list[list[float]], edit: Edit | None) -> dict[str, Any]:
@@ -164,8 +205,8 @@ def _labels(file: str, twin: str | None, segments: list[list[float]], edit: Edit
 
 def _donor(original: Original, real: Clip) -> Clip | None:
     try:
-        if original.donor and original.crop_faces:
-            return read_face(original.donor)
+        if original.donor and original.crop:
+            return original.crop(original.donor)
         return read_clip(original.donor, View(*real.frames.shape[1:3])) if original.donor else None
     except DecodeError:
         return None  # its own job lists it; this clip supplies its own material
