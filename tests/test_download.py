@@ -7,7 +7,6 @@ import pytest
 from avforensics.cli import main
 from avforensics.commands import download
 from avforensics.config import compose
-from avforensics.features import pretrained_models
 from avforensics.methods.base import Stage
 
 ENCODERS = ["method=gem_tfl", "visual=timm", "audio=huggingface", "faces=align"]

@@ -21,10 +21,11 @@ Fetch = Callable[[], object]
 def run(args: argparse.Namespace) -> None:
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    wanted, n_lacking = dict(_models(args.config)), 0
+    wanted, n_ready, n_lacking = dict(_models(args.config)), 0, 0
     for name, fetch in wanted.items():
         try:
             fetch()
+            n_ready += 1
             say(f"Ready: {name}", stderr=False)
         except InputError as error:
             is_optional = name == face_models.HUB
@@ -33,9 +34,9 @@ def run(args: argparse.Namespace) -> None:
             say(f"Not fetched: {error}{instead}", stderr=False)
     if n_lacking:
         raise InputError(f"{counted(n_lacking, 'model')} that these settings need could not be fetched")
-    if wanted:
+    if n_ready:
         say(f"For an offline machine, copy {HF_HUB_CACHE} there.", stderr=False)
-    else:
+    elif not wanted:
         say("These settings need no download.", stderr=False)
 
 

@@ -17,7 +17,7 @@ subset: null
 split_seed: 0
 leave_out: []
 protocol: weak
-faces: auto # or fixed, find, track, align: see docs/scan.md
+faces: auto # or fixed, find, track, align: see docs/faces.md
 face_model: null # a YuNet ONNX file, or builtin
 
 cluster:
