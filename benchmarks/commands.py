@@ -32,7 +32,9 @@ def steps(run: Path, data: Path, work: Path) -> list[tuple[str, list, int]]:
         for index, path in enumerate(real[:n_clips]):
             shutil.copy(path, work / f"real-{n_clips}" / f"{index}.mp4")
     n_small, n_large = f"{2 * SMALL_CLIPS} clips", f"{len(records):,} clips"
-    small, large = (["data=lavdf", f"data.root={root}"] for root in (f"forged-{SMALL_CLIPS}", data))
+    small, large = (
+        ["profile=cpu", "data=lavdf", f"data.root={root}"] for root in (f"forged-{SMALL_CLIPS}", data)
+    )
     mistakes = {
         "a mistyped option": ["scan", real[0], "--modle", run],
         "a mistyped setting": ["train", "metod=fused"],

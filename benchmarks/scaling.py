@@ -46,6 +46,7 @@ def main() -> None:
         demo = Demo(folder, N_ORIGINALS)
         places = [
             "cluster.address=local",
+            "profile=cpu",
             "data=folder",
             f"data.root={folder}",
             f"cache={folder}/cache",

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from avforensics.cli import main
-from avforensics.config import choices, compose
+from avforensics.config import choices, compose, lookup
 from avforensics.datasets.folder import listed_videos
 from avforensics.settings import Settings
 
@@ -178,3 +178,20 @@ def test_forge_writes_a_benchmark_that_loads(lab, tmp_path):
     )
     table = Settings.of(compose(["data=lavdf", f"data.root={tmp_path / 'out'}"])).manifest()
     assert sorted(table["category"]) == ["audio:buzz"] * 3 + ["real"] * 3
+
+
+@pytest.mark.parametrize(
+    "text", ["^([^/]+)/", "Vidéos (2)", "2024", "007", "1e3", "true", "[a-z]+", "a,b", "C:\\"]
+)
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "data=folder data.root=x data.identity",
+        "data=manifest data.root=x data.videos",
+        "data=voxceleb2 data.root=x data.exclude",
+        "method=gem_tfl visual=timm visual.version",
+    ],
+)
+def test_text_settings_take_text_as_typed(overrides, text):
+    *groups, key = overrides.split()
+    assert lookup(compose(["profile=cpu", *groups, f"{key}={text}"]), key) == text

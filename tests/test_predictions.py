@@ -145,3 +145,15 @@ def test_the_bulk_parser_never_disagrees_with_the_standard_one():
             assert plain(bulk) == plain(standard), data
             n_compared += 1
     assert n_compared > 300
+
+
+def test_companions_count_only_for_the_file_that_they_belong_to(tmp_path, predicted):
+    predictions.write(predicted, str(tmp_path))
+    ours = json.loads((tmp_path / "prediction.json").read_text())
+    (tmp_path / "prediction.json").write_text(json.dumps(ours, indent=4))
+    assert predictions.read(str(tmp_path))["score"].to_list() == [0.5, 0, 1e-9]
+    for name in ("their_model.json", "prediction.json"):
+        (tmp_path / name).write_text(json.dumps({video: [[0.875, 0, 1]] for video in ours}))
+        assert predictions.read(str(tmp_path / name)).select("score", "error").rows() == [(0.875, None)] * 3
+    (tmp_path / "their_model.txt").write_text("".join(f"{video};0.25\n" for video in ours))
+    assert predictions.read(str(tmp_path / "their_model.json"))["score"].to_list() == [0.25] * 3

@@ -4,9 +4,10 @@ import polars as pl
 import pytest
 
 from avforensics.config import build, choices
+from avforensics.errors import InputError
 from avforensics.report.page import Page
 from avforensics.report.tables import write_table
-from avforensics.studies import results
+from avforensics.studies import compare_methods, results
 
 
 def study(make_lab, *overrides):
@@ -124,3 +125,33 @@ def test_users_text_stays_text(tmp_path):
     assert "<img" not in (tmp_path / "page.html").read_text()
     assert "<b>" not in (tmp_path / "page.html").read_text()
     assert (tmp_path / "table.csv").read_text().splitlines()[2] == "'=1+1"
+
+
+def test_two_seeds_give_their_values_and_no_interval():
+    summary = results.summarise(pl.DataFrame({"cell": ["a", "a"], "x": [0.438, 0.75]}), ["cell"], ["x"])
+    assert results.in_percent(summary, ["cell"], ["x"])["x"].to_list() == ["59.4 (43.8, 75.0)"]
+
+
+def test_compare_methods_gives_every_method_the_overrides(make_lab):
+    lab = make_lab("study=compare_methods", "method.schedule.lr=0.123", "visual=cpu", "visual.height=32")
+    for method in ("gem_tfl", "fused", "supervised"):
+        config = compare_methods._settings(lab, method).config
+        assert (config["method"]["schedule"]["lr"], config["visual"]["height"]) == (0.123, 32)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "study=compare_methods method.sync_weight=1",
+        "study=compare_methods method=gem_tfl",
+        "study=sweep_ema study.grid=true method.gpr.beta=0.1",
+        "study=ablate_gem method.lad={enabled:false}",
+        "study=sweep_pca method.components=3",
+        "study=ablate_features method.mismatch=0.1",
+        "study=sweep_robustness study.runs=[run] method.mismatch=0.1",
+        "study=search method.schedule.lr=0.1",
+    ],
+)
+def test_an_override_that_a_study_would_drop_is_refused(make_lab, overrides):
+    with pytest.raises(InputError, match=r"cannot be set here|must suit all"):
+        study(make_lab, *overrides.split())

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from avforensics import storage
+from avforensics.datasets import links
 from avforensics.errors import DecodeError
 from avforensics.media.clip import View
 from avforensics.media.container import open_source
@@ -68,6 +69,9 @@ def summarise(manifest: pl.DataFrame, measurements: pl.DataFrame) -> dict[str, A
         "n_without_identity": manifest["identity"].null_count(),
         "shared_identities": _shared_identities(manifest),
         "split_from_original": _split_from_original(manifest),
+        "unknown_originals": links.unknown_originals(manifest).to_dicts(),
+        "copies": _copies(manifest),
+        "linked_across_splits": links.parted(manifest).to_dicts(),
         "shortcuts": {cue: _shortcut(read.drop_nulls("label"), columns) for cue, columns in CUES.items()},
     }
 
@@ -139,9 +143,14 @@ def _shared_identities(manifest: pl.DataFrame) -> list[dict[str, Any]]:
 
 
 def _split_from_original(manifest: pl.DataFrame) -> list[dict[str, Any]]:
-    originals = manifest.select(original="id", original_split="split")
-    pairs = manifest.select("id", "split", "original").join(originals, "original", maintain_order="left")
+    found = manifest["split"].gather(links.originals(manifest))
+    pairs = manifest.select("id", "split", "original", original_split=found)
     return pairs.filter(pl.col("split") != pl.col("original_split")).to_dicts()
+
+
+def _copies(manifest: pl.DataFrame) -> list[dict[str, Any]]:
+    alike = manifest.with_columns(key=links.copies(manifest)).group_by("key", maintain_order=True)
+    return alike.agg(ids="id", splits="split").filter(pl.col("ids").list.len() > 1).drop("key").to_dicts()
 
 
 def _shortcut(clips: pl.DataFrame, columns: tuple[str, ...]) -> dict[str, Any]:

@@ -79,7 +79,7 @@ def fit(extractors: Extractors, manifest: pl.DataFrame, predictions: pl.DataFram
         predictions.filter(pl.col("error").is_null()), "id", maintain_order="left"
     )
     real = dev.filter(label=0)
-    if len(real) < MIN_CLIPS:
+    if len(real) < alarms.MIN_NULL_CLIPS:
         raise UncalibratedError(
             f"the run's dev split has {len(real)} real clips, and a false-alarm rate of "
             f"{alarms.FALSE_ALARMS:.0%} needs {MIN_CLIPS}"

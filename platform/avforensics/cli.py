@@ -69,7 +69,9 @@ def parser() -> argparse.ArgumentParser:
     sub = command("evaluate", "score predictions against a data set's metadata")
     sub.add_argument("prediction", metavar="PREDICTION.json")
     sub.add_argument("metadata", metavar="METADATA")
-    sub.add_argument("--protocol", default="weak", choices=["weak", "lavdf", "av-deepfake1m"])
+    sub.add_argument(
+        "--protocol", choices=["weak", "lavdf", "av-deepfake1m"], help="default: weak, or a run's own"
+    )
     sub.add_argument("--split", metavar="NAME")
     sub.add_argument("--bootstrap", type=int, default=0, metavar="N", help="95%% intervals from N resamples")
     sub.add_argument("--json", action="store_true")
@@ -126,7 +128,12 @@ def _run(args: argparse.Namespace) -> None:
 
         args.config = compose(_implied(args) + args.overrides)
         if args.show:
-            print(OmegaConf.to_yaml({k: v for k, v in args.config.items() if k != "profile"}), end="")
+            print(
+                OmegaConf.to_yaml(
+                    {k: v for k, v in args.config.items() if k not in ("profile", "overrides")}
+                ),
+                end="",
+            )
             return
         from avforensics.corpus import Corpus
 

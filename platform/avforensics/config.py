@@ -5,12 +5,14 @@ import dataclasses
 import difflib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import resources
+from itertools import product
 from typing import Any
 
 from hydra import compose as hydra_compose
 from hydra import initialize_config_module
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 from hydra.utils import get_object
 from omegaconf import OmegaConf
@@ -21,11 +23,15 @@ from avforensics.errors import InputError, first_line
 Config = dict[str, Any]  # plain data with every interpolation resolved
 GROUPS = ("data", "method", "profile", "visual", "audio", "study")
 DEMO = "avforensics.datasets.demo.Demo"
+# Settings that take text, and lists of texts. Hydra's grammar would refuse a bracket and turn 007 into 7.
+TEXT = "root|output|cache|run|path|file|face_model|init|videos|exclude|identity"
+TEXT += "|model|version|suffix|array|address"
+TEXT_LISTS = "also|real|runs|leave_out|held_out|forged"
 
 
 def compose(overrides: Sequence[str] = (), merged: Config | None = None) -> Config:
     """The defaults with `key=value` overrides, in Hydra's grammar. `merged` goes on top before resolving."""
-    overrides = [_quoted(override) for override in overrides]
+    typed, overrides = list(overrides), [_quoted(override) for override in overrides]
     if folder := os.environ.get("AVFORENSICS_CONFIGS"):  # a user's own groups
         overrides.append(f"hydra.searchpath=['file://{os.path.abspath(folder)}']")
     with initialize_config_module("avforensics.conf", version_base="1.3"):
@@ -34,7 +40,8 @@ def compose(overrides: Sequence[str] = (), merged: Config | None = None) -> Conf
             composed = OmegaConf.merge(hydra_compose("config", overrides), merged or {})
             if missing := sorted(OmegaConf.missing_keys(composed)):
                 raise InputError(f"{missing[0]} must be given: add {missing[0]}=...")
-            return OmegaConf.to_container(composed, resolve=True)  # type: ignore[return-value]
+            config: Any = OmegaConf.to_container(composed, resolve=True)
+            return config | {"overrides": typed}
         except (HydraException, OmegaConfBaseException) as error:
             raise InputError(_explain(error, overrides)) from error
 
@@ -60,11 +67,29 @@ def _quoted(override: str) -> str:
         raise InputError(f"expected key=value, not {override!r}")
     if value == "null" or value.startswith(("'", '"', "${")):
         return override
-    if key in ("also", "real") and not re.search(r"""[\[,]\s*['"{]""", value):
-        paths = value[1:-1].split(",") if value.startswith("[") and value.endswith("]") else [value]
-        return f"{key}=[{','.join(_literal(path.strip()) for path in paths if path.strip())}]"
-    is_path = re.search(r"(^|[.+])(root|output|cache|run|path|file|face_model|init)$", key)
-    return f"{key}={_literal(value)}" if is_path else override
+    name = key.lstrip("+").rpartition(".")[2]
+    if re.fullmatch(TEXT_LISTS, name) and not re.search(r"""[\[,]\s*['"{]""", value):
+        texts = value[1:-1].split(",") if value.startswith("[") and value.endswith("]") else [value]
+        return f"{key}=[{','.join(_literal(text.strip()) for text in texts if text.strip())}]"
+    is_text = re.fullmatch(TEXT, name) or not (value.startswith(("[", "{")) or _parses(override))
+    return f"{key}={_literal(value)}" if equals and is_text else override
+
+
+def _parses(override: str) -> bool:
+    try:
+        return bool(OverridesParser.create().parse_overrides([override]))
+    except HydraException:
+        return False
+
+
+def refuse_overrides(config: Config, keys: Iterable[str], reason: str) -> None:
+    """Raise if the user has set one of these dotted keys, or a key within one: it would have no effect."""
+    given = []
+    for override in OverridesParser.create().parse_overrides(list(map(_quoted, config["overrides"]))):
+        given += [override.key_or_group, *_keys(override.value(), f"{override.key_or_group}.")]
+    for key, name in product(keys, given):
+        if f"{name}.".startswith(f"{key}."):
+            raise InputError(f"{name} cannot be set here: {reason}")
 
 
 def _literal(text: str) -> str:
@@ -132,7 +157,7 @@ def build(node: Config, where: str, kind: Any = None) -> Any:
     if target := fields.pop("_target_", None):
         try:
             kind = get_object(target)
-        except ImportError as error:
+        except (ImportError, ValueError) as error:
             raise InputError(f"{where}: cannot import {target}: {error.__cause__ or error}") from error
     if not (isinstance(kind, type) and dataclasses.is_dataclass(kind)):
         raise InputError(f"{where}._target_ must name a dataclass, not {target!r}")

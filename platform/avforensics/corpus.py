@@ -59,6 +59,8 @@ class Corpus:
 
     @classmethod
     def of(cls, config: Config) -> "Corpus":
+        for key in (key for key in ("output", "cache") if not config[key]):
+            raise InputError(f"{key} is empty: give a folder, such as {key}=DIR")
         # Workers run in other directories, so every path is made absolute here.
         paths = {key: storage.absolute(str(config[key])) for key in ("output", "cache")}
         if config.get("face_model") not in (None, "", "builtin"):

@@ -22,5 +22,5 @@ def opened(uri: str, latest: int) -> Iterator[dict]:
         yield content
     except KeyError as error:
         raise InputError(f"{uri} is damaged: it lacks {error}") from error
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{uri} is damaged: {first_line(error)}") from error

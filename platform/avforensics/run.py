@@ -9,21 +9,22 @@ from itertools import islice
 import polars as pl
 import torch
 
-from avforensics import detections, storage
+from avforensics import detections, predictions, storage
 from avforensics.config import Config, build
 from avforensics.devices import default_device
-from avforensics.errors import DecodeError
+from avforensics.errors import DecodeError, InputError, first_line
 from avforensics.faces.models import of_run
 from avforensics.features.extract import Sample, decode, extract
 from avforensics.methods.base import STREAMS, Batch, Detections
 from avforensics.methods.frames import along
-from avforensics.run_folder import describe, extractor_run, weights_file
+from avforensics.run_folder import DESCRIPTION, describe, extractor_run, weights_file
 from avforensics.settings import extractors_of
 from avforensics.threads import ahead, sharing_cores, usable_threads
 from avforensics.training.batches import collate, grouped
 from avforensics.training.stages import emit, for_inference, load_model
 
 BLOCK_VIDEOS = 32
+Path = str | os.PathLike[str]
 
 
 class Run:
@@ -37,12 +38,24 @@ class Run:
         self.device = default_device() if device is None else torch.device(device)
         self.description = describe(self.folder)
         self.config: Config = self.description["config"]
+        uri = storage.join(self.folder, DESCRIPTION)
+        try:
+            self._load(faces)
+        except InputError as error:
+            raise InputError(str(error) if self.folder in str(error) else f"{uri}: {error}") from error
+        except (KeyError, TypeError, ValueError, AttributeError, IndexError, NotImplementedError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+            raise InputError(f"{uri} is damaged: {cause}") from error
+
+    def _load(self, faces: str | None) -> None:
         changes: Config = {"face_model": of_run(self.description)} | ({"faces": faces} if faces else {})
         for stream in STREAMS:
             if "run" in self.config[stream] and storage.exists(copy := extractor_run(self.folder, stream)):
                 changes[stream] = self.config[stream] | {"run": copy}
         self.extractors = extractors_of(self.config | changes)
-        self.stages = for_inference(build(self.config["method"], "method").stages())
+        parts = [build((self.config | changes)[group], group) for group in ("method", *STREAMS)]
+        self.classes = [type(part) for part in parts]
+        self.stages = for_inference(parts[0].stages())
         shapes = self.description["shapes"]
         self.models = {
             stage.name: load_model(
@@ -87,31 +100,58 @@ class Run:
                     yield sample
 
         names = iter(ids)
-        tables = [
-            detections.tabulate(list(islice(names, len(group))), group, self.detect(group))
-            for group in grouped(samples(), self.device)
-        ]
+
+        def tabulate(group_ids: list[str], group: list[Sample]) -> list[pl.DataFrame]:
+            try:
+                table = detections.tabulate(group_ids, group, self.detect(group))
+                predictions.conform(table)
+                return [table]
+            except (InputError, RuntimeError, MemoryError) as error:  # torch reports a full memory as either
+                if len(group) == 1:
+                    failed.append((group_ids[0], f"cannot be scored: {first_line(error)}"))
+                    return []
+            return [
+                t for one_id, one in zip(group_ids, group, strict=True) for t in tabulate([one_id], [one])
+            ]
+
+        groups = grouped(samples(), self.device)
+        tables = [table for group in groups for table in tabulate(list(islice(names, len(group))), group)]
         return detections.gather(
             tables, pl.DataFrame(failed, {"id": pl.String, "error": pl.String}, orient="row")
         )
 
-    def predict(self, videos: Iterable[tuple[str, str]], threads: int | None = None) -> pl.DataFrame:
-        """The predictions table for pairs of id and path. An unreadable video stays in it, with its cause.
+    def predict(
+        self, videos: Path | Iterable[Path | tuple[str, Path]], threads: int | None = None
+    ) -> pl.DataFrame:
+        """The predictions table for paths, or pairs of id and path. An unreadable video gets its cause.
 
         By default it takes a thread for each core.
         """
-        videos = list(videos)
-        n_threads = max(min(threads or self.n_threads, len(videos)), 1)
+        pairs = [_named(video) for video in ([videos] if isinstance(videos, str | os.PathLike) else videos)]
+        n_threads = max(min(threads or self.n_threads, len(pairs)), 1)
         if n_threads == 1:
-            return self.score((clip_id, self._attempt(path, clip_id)) for clip_id, path in videos)
-        size = min(-(-len(videos) // n_threads), BLOCK_VIDEOS)
-        blocks = (videos[start : start + size] for start in range(0, len(videos), size))
+            return self.score((clip_id, self._attempt(path, clip_id)) for clip_id, path in pairs)
+        size = min(-(-len(pairs) // n_threads), BLOCK_VIDEOS)
+        blocks = (pairs[start : start + size] for start in range(0, len(pairs), size))
         with sharing_cores(n_threads):
             tables = list(ahead(partial(self.predict, threads=1), blocks, n_threads))
         return pl.concat(tables, how="diagonal_relaxed").sort("id")
 
     def _attempt(self, path: str, clip_id: str) -> Sample | DecodeError:
         try:
-            return self.sample(os.fspath(path), clip_id)
+            return self.sample(path, clip_id)
         except DecodeError as error:
             return error
+        except InputError:  # of the run, and so the same for every video
+            raise
+        except Exception as error:  # whatever else one file provokes must not cost the others
+            return DecodeError(f"cannot be read: {type(error).__name__}: {first_line(error)}")
+
+
+def _named(video: Path | tuple[str, Path]) -> tuple[str, str]:
+    match video:
+        case str() | os.PathLike():
+            return storage.spelled_out(os.fspath(video)), os.fspath(video)
+        case (str() as name, str() | os.PathLike() as path):
+            return name, os.fspath(path)
+    raise InputError(f"expected a video's path, or a pair of its name and its path, not {video!r}")

@@ -19,6 +19,7 @@ INERT = (
     "errors",
     "formats",
     "keys",
+    "outputs",
     "report",
     "run_folder",
     "sources",

@@ -1,6 +1,7 @@
 """Files by local path or by Arrow or fsspec URI. Every write is atomic."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -22,7 +23,8 @@ def is_local(uri: str) -> bool:
 
 def absolute(uri: str | os.PathLike[str]) -> str:
     """The form that means the same in every process, whatever its working directory."""
-    uri = os.fspath(uri)
+    if not (uri := os.fspath(uri)):
+        raise InputError("a path is empty; write . for the current folder")
     return os.path.abspath(os.path.expanduser(uri.removeprefix("file://"))) if is_local(uri) else uri
 
 
@@ -109,10 +111,19 @@ def list_files(uri: str, recursive: bool = True) -> list[str]:
     """Sorted names of the files under a folder, relative to it. A missing folder has none."""
     filesystem, path = resolve(uri)
     found = filesystem.get_file_info(pafs.FileSelector(path, allow_not_found=True, recursive=recursive))
+    return sorted(_path_of(entry)[len(path) :].lstrip("/") for entry in found if entry.is_file)
+
+
+def _path_of(entry: pafs.FileInfo) -> str:
     try:
-        return sorted(entry.path[len(path) :].lstrip("/") for entry in found if entry.is_file)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{uri} holds a file whose name is not UTF-8: {error.object[-80:]!r}") from error
+        return entry.path
+    except UnicodeDecodeError as error:  # no such name can be opened, but it must not cost the others
+        return spelled_out(error.object.decode(errors="surrogateescape"))
+
+
+def spelled_out(name: str) -> str:
+    """A file's name with the bytes that are not UTF-8 written as in a URI, such as %E9."""
+    return re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:02X}", name)
 
 
 def open_input(uri: str) -> pa.NativeFile:
@@ -148,6 +159,13 @@ def open_output(uri: str) -> Iterator[pa.NativeFile]:
 def write_bytes(uri: str, data: bytes) -> None:
     with open_output(uri) as file:
         file.write(data)
+
+
+def move(source: str, target: str) -> None:
+    """Within one file system. A file at `target` is replaced."""
+    filesystem, path = resolve(target)
+    filesystem.create_dir(path.rpartition("/")[0] or "/")
+    filesystem.move(resolve(source)[1], path)
 
 
 def remove(uri: str) -> None:

@@ -38,7 +38,7 @@ def read_text(uri: str) -> str:
 
 def read_lines(uri: str) -> pl.Series:
     """The lines that hold anything, trimmed."""
-    lines = pl.Series("line", read_text(uri).splitlines(), pl.String).str.strip_chars()
+    lines = pl.Series("line", re.split(r"[\r\n]", read_text(uri)), pl.String).str.strip_chars()
     return lines.filter(lines != "")
 
 

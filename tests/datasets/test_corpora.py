@@ -176,3 +176,18 @@ def test_videos_are_named_from_the_folder_given_or_by_base_name(tmp_path):
         find_videos([f"{tmp_path}/a", f"{tmp_path}/b"])
     with pytest.raises(InputError, match="no such file or folder"):
         find_videos([f"{tmp_path}/c"])
+
+
+def test_a_silent_videos_subject_is_one_speaker(tmp_path):
+    folders = ["subject_17_0msdhgqohe_vid_0_3", "subject_17_k2l8x_vid_1_0", "subject_170_0ms_vid_0_3"]
+    records = [{"file": f"silent_videos/{name}/real.mp4", "fake_segments": []} for name in folders]
+    put(tmp_path, {"train_metadata.json": records})
+    assert load("av_deepfake1m_pp", tmp_path)["identity"].to_list() == ["subject_17"] * 2 + ["subject_170"]
+
+
+def test_voxceleb2s_test_set_is_found_where_it_unpacks(tmp_path):
+    put(tmp_path, ["dev/mp4/id1/v/1.mp4", "mp4/id3/v/1.mp4"])
+    assert load("voxceleb2", tmp_path).select("identity", "split").rows() == [
+        ("id1", "train"),
+        ("id3", "test"),
+    ]

@@ -71,3 +71,50 @@ def test_evaluating_and_auditing_need_neither_torch_nor_ray():
     code = "import sys, avforensics.commands.evaluate, avforensics.audit\n"
     code += "print({'torch', 'ray'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def records(scale=1, **fields):
+    truth = [[[round(scale * 1.2, 3), round(scale * 1.6, 3)]], [[2 * scale, round(scale * 2.4, 3)]], []]
+    return [{"file": f"{i}.mp4", "fake_periods": periods, **fields} for i, periods in enumerate(truth)]
+
+
+def proposals(scale=1, order=(0, 1, 2)):
+    rows = [(0.9, 1.21 * scale, 1.57 * scale), (0.8, 2.03 * scale, 2.41 * scale), (0.1, 0, 0.3 * scale)]
+    return {f"{i}.mp4": [[row[k] for k in order]] for i, row in enumerate(rows)}
+
+
+@pytest.mark.parametrize("fields", [{}, {"video_frames": 75}])
+@pytest.mark.parametrize(("scale", "unit"), [(25, "frames"), (1000, "milliseconds")])
+def test_times_in_another_unit_are_refused(run, fields, scale, unit):
+    assert run(proposals(), records(**fields))[0]["mar"] == 1
+    with pytest.raises(InputError, match=f"the predictions .* look like {unit}"):
+        run(proposals(scale), records(**fields))
+    with pytest.raises(InputError, match=f"the true segments .* look like {unit}"):
+        run(proposals(), records(scale, **fields))
+
+
+def test_a_confidence_in_last_place_is_refused(run):
+    with pytest.raises(InputError, match=r"looks like \[start, end, confidence\]"):
+        run(proposals(order=(1, 2, 0)), records())
+
+
+def test_a_runs_own_predictions_give_its_own_figures(make_lab, lab, tmp_path, capsys):
+    clips = lab.data().manifest.drop("split", "identity", "declared_frames")
+    clips.write_parquet(table := tmp_path / "clips.parquet")
+    settings = [
+        "split_seed=3",
+        "subset=30",
+        "protocol=lavdf",
+        "method=gem_tfl",
+        "method.phase2.enabled=false",
+    ]
+    lab = make_lab("data=manifest", f"data.root={table}", *settings)
+    lab.train(trial := lab.plan("own"))
+    trial.save(lab.data(), str(tmp_path / "run"))
+    options = {"metadata": table, "protocol": None, "json": True, "bootstrap": 0}
+    for name, split in [("test", None), ("test", "test"), ("dev", "dev")]:
+        evaluate.run(Namespace(prediction=tmp_path / f"run/{name}/prediction.json", split=split, **options))
+        assert json.loads(capsys.readouterr().out) == trial.metrics()[name] | {"splits": [name]}
+    moved = (tmp_path / "run/test").rename(tmp_path / "moved")
+    with pytest.raises(InputError, match=r"split_seed=0|matches a clip of the test split"):
+        evaluate.run(Namespace(prediction=moved, split="test", **options))

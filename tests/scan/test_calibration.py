@@ -94,8 +94,8 @@ def test_only_real_dev_clips_of_new_speakers_set_the_threshold(toy, toy_data):
 
 
 def test_too_few_dev_clips_are_named(toy, toy_data):
-    with pytest.raises(calibration.UncalibratedError, match="18 real clips"):
-        fitted(toy, toy_data.head(18), [0.5] * 18)
+    with pytest.raises(calibration.UncalibratedError, match="1 real clips"):
+        fitted(toy, toy_data.head(1), [0.5])
 
 
 @pytest.mark.parametrize(

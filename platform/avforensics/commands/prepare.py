@@ -2,7 +2,7 @@
 
 import argparse
 
-from avforensics import storage
+from avforensics import outputs, storage
 from avforensics.console import say
 from avforensics.engine.lab import Lab
 from avforensics.report.tables import write_table
@@ -14,5 +14,8 @@ def run(args: argparse.Namespace) -> None:
     with Lab.open(settings) as lab:
         failed = lab.data().failed
     if len(failed):
-        write_table(failed, uri := storage.join(settings.options.output, "unreadable.csv"))
+        outputs.require_start(
+            uri := storage.join(settings.options.output, "unreadable.csv"), b"id,split,error"
+        )
+        write_table(failed, uri)
         say(f"The unreadable clips are listed in {uri}")

@@ -2,6 +2,7 @@
 
 import argparse
 
+from avforensics import outputs
 from avforensics.console import say
 from avforensics.engine.lab import Lab
 from avforensics.report.metrics import show
@@ -11,7 +12,7 @@ from avforensics.settings import Settings
 def run(args: argparse.Namespace) -> None:
     settings = Settings.of(args.config)
     output = settings.options.output
-    with Lab.open(settings) as lab:
+    with outputs.claimed(output), Lab.open(settings) as lab:
         trial = lab.plan("train")
         trial.check_output(output)
         lab.train(trial)

@@ -11,7 +11,8 @@ from avforensics.errors import InputError
 COLUMNS = ("file", "split", "original", "modify_type", "video_frames", "audio_frames")
 SEGMENTS = "fake_segments"
 UNLABELLED = ("test", "testA", "testB")
-SPEAKER = r"^(?:(?:vox_celeb_2|lrs3|silent_videos)/)?([^/]+)/"
+# A folder a speaker, but among the silent videos a folder a clip, such as subject_17_0msdhgqohe_vid_0_3.
+SPEAKER = r"^(?:(?:vox_celeb_2|lrs3|silent_videos)/)?(subject_\d+|[^/]+)[^/]*/"
 
 
 @dataclass(frozen=True)

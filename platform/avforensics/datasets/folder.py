@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from avforensics import storage, tables
-from avforensics.datasets.manifest import SPLIT_NAMES, conform, file_names, paths_under
+from avforensics.datasets.manifest import SPLIT_NAMES, conform, file_names, one_line, paths_under
 from avforensics.errors import InputError
 
 VIDEO_SUFFIXES = "mp4 m4v mov mkv webm avi mpg mpeg mts m2ts ts flv wmv ogv 3gp mxf".split()  # noqa: SIM905
@@ -49,7 +49,7 @@ def list_videos(root: str) -> pl.DataFrame:
     if not is_video.any():
         raise InputError(f"{root}: holds no videos ({', '.join(VIDEO_SUFFIXES)})")
     names = names.filter(is_video)
-    return pl.DataFrame([names, paths_under(root, names)])
+    return pl.DataFrame([one_line(names), paths_under(root, names)])
 
 
 def find_videos(paths: list[str]) -> pl.DataFrame:
@@ -58,9 +58,9 @@ def find_videos(paths: list[str]) -> pl.DataFrame:
         raise InputError("no videos or folders given")
     found = []
     for path in map(storage.absolute, paths):
-        entry = storage.info(path)
-        if entry.is_file:
-            found.append(pl.DataFrame({"id": [entry.base_name], "path": [path]}))
+        if (spelled := storage.spelled_out(path)) != path or storage.info(path).is_file:
+            name = pl.Series([storage.resolve(spelled)[1].rpartition("/")[2]])
+            found.append(pl.DataFrame({"id": one_line(name), "path": [spelled]}))
         elif storage.is_dir(path):
             found.append(list_videos(path))
         else:

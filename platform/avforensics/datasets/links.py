@@ -36,8 +36,9 @@ def originals(manifest: pl.DataFrame) -> pl.Series:
     wanted = table.select("row", name="original").drop_nulls()
     found = [wanted.join(table.select(name="id", other="row").unique("name", keep="first"), "name")]
     wanted = wanted.join(found[0], "row", "anti")
+    files = table.unique("path", keep="first")
     for depth in (wanted["name"].str.count_matches("/") + 1).unique():
-        ends = table.select(name=pl.col("path").str.split("/").list.tail(depth).list.join("/"), other="row")
+        ends = files.select(name=pl.col("path").str.split("/").list.tail(depth).list.join("/"), other="row")
         # The clip itself may be one of two that end alike, as fake/7.mp4 is for 7.mp4.
         matches = wanted.join(ends.filter(pl.len().over("name") <= 2), "name")
         found.append(matches.filter(pl.col("row") != pl.col("other")).filter(pl.col("row").is_unique()))
@@ -48,6 +49,15 @@ def originals(manifest: pl.DataFrame) -> pl.Series:
 def unknown_originals(manifest: pl.DataFrame) -> pl.DataFrame:
     """`id` and `original` of the clips whose original is none of the manifest's."""
     return manifest.select("id", "original").filter(originals(manifest).is_null()).drop_nulls()
+
+
+def parted(manifest: pl.DataFrame) -> pl.DataFrame:
+    """The linked groups that lie in several splits: their `splits`, and in `ids` a clip from each."""
+    firsts = manifest.select("id", "split", groups(manifest)).unique(
+        ["group", "split"], keep="first", maintain_order=True
+    )
+    found = firsts.group_by("group", maintain_order=True).agg(ids="id", splits="split")
+    return found.filter(pl.col("splits").list.len() > 1).drop("group")
 
 
 def namesakes(manifest: pl.DataFrame) -> pl.Series:

@@ -5,7 +5,7 @@ from typing import Protocol
 import polars as pl
 
 from avforensics import storage, tables
-from avforensics.datasets import splits
+from avforensics.datasets import splits, units
 from avforensics.errors import InputError
 
 SPLITS = ("train", "dev", "test")
@@ -69,6 +69,7 @@ def conform(table: pl.DataFrame) -> pl.DataFrame:
     tables.require(table, "path", "id")
     given = {name: tables.optional(table, name, dtype).alias(name) for name, dtype in SCHEMA.items()}
     given |= {
+        "id": one_line(given["id"]),
         "split": tables.choices(given["split"], SPLIT_NAMES, pl.String),
         "label": tables.choices(given["label"], LABELS, pl.Int8),
         "modality": tables.choices(given["modality"], MODALITIES, pl.String),
@@ -77,6 +78,7 @@ def conform(table: pl.DataFrame) -> pl.DataFrame:
         "declared_samples": tables.counts(given["declared_samples"]),
     }
     table = _fill_labels(pl.DataFrame(given).cast(SCHEMA))
+    units.check_truth(table["id"], table["segments"], table["declared_frames"])
     if table["split"].is_not_null().any():
         tables.refuse(table["split"], table["split"].is_null(), "a split for every clip, or for none")
     # Hashes take a fraction of the memory that a table of a million names does.
@@ -94,6 +96,11 @@ def paths_under(root: str, names: pl.Series) -> pl.Series:
 def file_names(column: pl.Series) -> pl.Series:
     """Relative names with forward slashes, as lists made on Windows lack them."""
     return column.str.replace_all("\\", "/", literal=True).str.strip_prefix("./")
+
+
+def one_line(names: pl.Series) -> pl.Series:
+    """Line breaks written as in a URI, since the challenge's score file has one name a line."""
+    return names.cast(pl.String).str.replace_many(["\n", "\r"], ["%0A", "%0D"])
 
 
 def find_file(root: str, *names: str) -> str:

@@ -33,14 +33,14 @@ def resolve(names: pl.Series, manifest: pl.DataFrame, split: str | None = None) 
 def _by_suffix(names: pl.Series, ids: pl.DataFrame) -> pl.DataFrame:
     parts = pl.col("parts")
     sides = [
-        names.to_frame().with_columns(parts=names.str.split("/")),
-        ids.select("id", parts=pl.col("key").str.split("/")),
+        names.to_frame().with_columns(parts=names.str.strip_chars().str.split("/")),
+        ids.select("id", parts=pl.col("key").str.strip_chars().str.split("/")),
     ]
     found = [pl.DataFrame(schema={"name": pl.String, "id": pl.String, "depth": pl.Int32})]
     for short, long in (sides, sides[::-1]):
         for depth in short["parts"].list.len().unique():
             whole = short.filter(parts.list.len() == depth).with_columns(parts.list.join("/"))
-            tails = long.filter(parts.list.len() > depth).with_columns(parts.list.tail(depth).list.join("/"))
+            tails = long.filter(parts.list.len() >= depth).with_columns(parts.list.tail(depth).list.join("/"))
             found.append(whole.join(tails, "parts").select("name", "id", depth=pl.lit(depth, pl.Int32)))
     longest = pl.col("depth") == pl.col("depth").max().over("name")
-    return pl.concat(found).filter(longest).drop("depth")
+    return pl.concat(found).unique().filter(longest).drop("depth")

@@ -55,7 +55,10 @@ class VoxCeleb2:
 
     def manifest(self) -> pl.DataFrame:
         root = str(self.root)
-        table = _real(_walk(root, {"dev": "train", "test": "test"}), root, r"([^/]+)/[^/]+/[^/]+$")
+        parts = {"dev": "train", "test": "test"}
+        if not storage.is_dir(storage.join(root, "test", "mp4")):
+            parts["mp4"] = "test"  # where the test archive unpacks
+        table = _real(_walk(root, parts), root, r"([^/]+)/[^/]+/[^/]+$")
         if self.exclude is None:
             return table
         speakers = metadata.read(str(self.exclude))["identity"].drop_nulls()

@@ -6,13 +6,15 @@ import secrets
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import chdir, contextmanager, nullcontext
+from pathlib import Path
 from unittest.mock import patch
 
 import ray
 from ray._private import auto_init_hook, ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+import avforensics
 from avforensics.errors import InputError, first_line
 from avforensics.startup import forking
 
@@ -64,7 +66,8 @@ def connect(address: str | None = None) -> Iterator[None]:
         with nullcontext() if address else on_loopback():
             AuthenticationTokenLoader.instance().reset_cache()  # it may hold that of the last cluster
             try:
-                _join(address) if address else _start_local()
+                with _away_from_here():
+                    _join(address) if address else _start_local()
                 for name in ("ray", "ray.data", "ray.train", "ray.tune"):
                     logging.getLogger(name).setLevel(logging.CRITICAL)
                 yield
@@ -74,6 +77,18 @@ def connect(address: str | None = None) -> Iterator[None]:
                 raise
             finally:
                 ray.shutdown()
+
+
+@contextmanager
+def _away_from_here() -> Iterator[None]:
+    """Ray puts the current folder first on its workers' path, though it may hold a received run's files."""
+    if os.getcwd() in map(os.path.abspath, sys.path):
+        yield
+        return
+    if paths := os.environ.get("PYTHONPATH"):  # `connect` puts the environment back
+        os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    with chdir(Path(avforensics.__file__).parents[1]):
+        yield
 
 
 def _join(address: str) -> None:

@@ -8,6 +8,7 @@ from itertools import product
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from avforensics import storage
+from avforensics.config import refuse_overrides
 from avforensics.console import counted, say
 from avforensics.engine.jobs import Job, Point, Task
 from avforensics.engine.pool import Pool
@@ -18,6 +19,7 @@ from avforensics.settings import Settings
 from avforensics.training import start, truth
 from avforensics.training.board import Board
 from avforensics.training.loop import Worker
+from avforensics.training.repair import discard_damaged
 from avforensics.training.stages import Node, execute
 from avforensics.training.trial import Prepared, Trial
 
@@ -76,7 +78,8 @@ class Lab:
         """A trial of the lab's settings with some dotted keys changed, or of other settings altogether."""
         settings = changes if isinstance(changes, Settings) else self.settings.vary(dict(changes or {}))
         start.plan(settings.method.stages(), settings.options.init)  # refuses before any clip is decoded
-        return Trial.plan(name, settings, self.data(settings))
+        discard_damaged(trial := Trial.plan(name, settings, self.data(settings)))
+        return trial
 
     def train(self, trial: Trial) -> None:
         """Complete one trial, all of it under Ray Train."""
@@ -130,6 +133,7 @@ class Lab:
                 self._task(trial)(worker)
             return score(trial)
 
+        refuse_overrides(self.settings.config, [d.key for d in search.space], "study.space searches it")
         self._prepare_choices(search)
         probes = [[plan(point, budget) for point in search.probes()] for budget in search.budgets]
         for point, trial in list(zip(search.probes(), probes[-1], strict=True))[1:]:
@@ -189,6 +193,7 @@ class Lab:
         self.pool.connect()
         from avforensics.engine.sweep import sweep
 
+        tasks = {name: partial(_beside, self.settings, task) for name, task in tasks.items()}
         return sweep(tasks, self.settings.options, title, board.copy_if_due)
 
     def _board(self, trials: Sequence[Trial]) -> Board:
@@ -201,3 +206,8 @@ class Lab:
         for name, cause in failures.items():
             say(f"Trial {name} failed: {cause}")
         return succeeded
+
+
+def _beside(settings: Settings, task: Task, worker: Worker) -> Any:
+    """Receiving the settings imports their extensions, which loading a run in the task never would."""
+    return task(worker)

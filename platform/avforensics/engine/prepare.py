@@ -7,6 +7,7 @@ import polars as pl
 
 from avforensics import storage
 from avforensics.console import counted, say, say_failures, size
+from avforensics.datasets import links, units
 from avforensics.engine.manifest import load_manifest
 from avforensics.engine.pool import Pool
 from avforensics.errors import InputError
@@ -39,7 +40,20 @@ def prepare(settings: Settings, pool: Pool) -> Prepared:
         raise InputError(f"none of {counted(len(manifest), 'clip')} can be read; {first}")
     say(f"{counted(len(clips), 'clip')} ready, {len(failed):,} unreadable")
     say_failures(failed.select("id", "error").iter_rows())
+    lengths = clips.table.join(manifest.select("id", "segments"), "id")
+    units.check_truth(lengths["id"], lengths["segments"], lengths["start_frame"] + lengths["n_frames"])
+    _note_leaks(manifest)
     return Prepared(manifest, clips, failed)
+
+
+def _note_leaks(manifest: pl.DataFrame) -> None:
+    """Splits that a data set gives are kept. Many share speakers by design, but none should share footage."""
+    if len(manifest) <= links.MAX_COMPARED and len(parted := links.parted(manifest.drop("identity"))):
+        first = " and ".join(parted["ids"][0][:2])
+        say(
+            f"note: the given splits part {counted(len(parted), 'clip')} from a copy or an edit, such as "
+            f"{first}, which flatters the figures; `avforensics audit` lists them"
+        )
 
 
 def _check_space(catalog: Catalog, jobs: pl.DataFrame) -> None:

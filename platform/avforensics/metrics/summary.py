@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from avforensics import predictions as prediction_files
-from avforensics.datasets import links
+from avforensics.datasets import links, units
 from avforensics.datasets.fakeavceleb import AVERAGES
 from avforensics.errors import InputError
 from avforensics.metrics.detection import Ranking
@@ -34,6 +34,7 @@ def evaluate(
     check_settings(protocol, n_bootstrap)
     predicted = prediction_files.conform(predictions).rename({"segments": "proposals"})
     clips = manifest.drop("score", "error", strict=False).join(predicted, "id", "left", maintain_order="left")
+    units.check_proposals(clips)
     scorer = _Scorer(clips, protocol)
     result = {
         **scorer.figures(np.ones(len(clips), np.int64)),

@@ -8,12 +8,13 @@ from rich.table import Table
 from avforensics import storage
 from avforensics.console import console, counted, say
 
+FILE = "audit.json"
 N_EXAMPLES = 5
 
 
 def write(findings: dict[str, Any], folder: str) -> str:
     """Save the findings in full as `audit.json`, and give its path."""
-    uri = storage.join(str(folder), "audit.json")
+    uri = storage.join(str(folder), FILE)
     storage.write_bytes(uri, (json.dumps(findings, indent=1, allow_nan=False) + "\n").encode())
     return uri
 
@@ -30,6 +31,9 @@ def render(findings: dict[str, Any], folder: str | None = None) -> None:
         ("segments_past_the_end", "Segments past the end", "{id}: to {end_s:.2f} s of {duration_s:.2f} s"),
         ("shared_identities", "Identities in several splits", "{identity}: {splits}"),
         ("split_from_original", "Clips split from their original", "{id}: {split}, not {original_split}"),
+        ("unknown_originals", "Originals that name no clip", "{id}: {original}"),
+        ("copies", "Files listed or stored more than once", "{ids}: {splits}"),
+        ("linked_across_splits", "Linked groups in several splits", "{ids}: {splits}"),
     ):
         out.print(f"{title}: {len(findings[key]):,}")
         for row in findings[key][:N_EXAMPLES]:

@@ -14,6 +14,7 @@ from scipy import special
 from avforensics.errors import InputError
 
 FALSE_ALARMS = 0.05
+MIN_NULL_CLIPS = 2  # enough for the most lenient rate
 THRESHOLD = 0.5  # of a calibrated score
 MIN_SCALE = 0.5
 TAIL_SHARE = 0.2
@@ -51,14 +52,27 @@ def check_rate(false_alarms: float) -> None:
         raise InputError(f"the false-alarm rate must lie between 0 and 0.5, not {false_alarms}")
 
 
+def _too_few(null: Sequence[float], false_alarms: float) -> str | None:
+    if len(null) >= (needed := clips_needed(false_alarms)):
+        return None
+    return (
+        f"a false-alarm rate of {false_alarms:g} needs {needed} real validation clips; this run was "
+        f"calibrated on {len(null)}, enough for a rate of {math.ceil(1000 / (len(null) + 1)) / 1000:g}"
+    )
+
+
+def obstacle(null: Sequence[float], false_alarms: float) -> str | None:
+    """Why a run cannot judge at this rate. Raises instead for a stricter rate than the usual one."""
+    if false_alarms < FALSE_ALARMS:
+        one_window(null, false_alarms)
+    return _too_few(null, false_alarms)
+
+
 def one_window(null: Sequence[float], false_alarms: float) -> float:
     """The conformal quantile of real clips' evidence: a further such clip passes it at most this often."""
     check_rate(false_alarms)
-    if len(null) < (needed := clips_needed(false_alarms)):
-        raise InputError(
-            f"a false-alarm rate of {false_alarms:g} needs {needed} real validation clips; "
-            f"this run was calibrated on {len(null)}"
-        )
+    if cause := _too_few(null, false_alarms):
+        raise InputError(cause)
     return sorted(null)[math.ceil((len(null) + 1) * (1 - false_alarms) - 1e-9) - 1]
 
 

@@ -66,8 +66,8 @@ def _calibration(run: Run, false_alarms: float) -> tuple[Calibration | None, tup
         known = calibration.load(run.folder)
     except UncalibratedError as error:
         return None, ("uncalibrated", str(error))
-    alarms.one_window(known.null, false_alarms)  # refuses a rate that the run cannot give
-    return known, None
+    cause = alarms.obstacle(known.null, false_alarms)
+    return (None, ("uncalibrated", cause)) if cause else (known, None)
 
 
 def _survey(video: Video, finder: Detector | None, preview: Preview | None, progress: Progress) -> Footage:

@@ -25,7 +25,7 @@ class AblateFeatures:
         cells: list[tuple[dict, dict]] = [
             (
                 {"evidence": f"{name} + {share:g} mismatch" if share else name},
-                {"method.features": name, "method.mismatch": share},
+                {"method.mismatch": share} | ({} if name == own else {"method.features": name}),
             )
             for name, share in settings
         ]

@@ -7,6 +7,7 @@ import polars as pl
 from avforensics import metrics, storage
 from avforensics.config import compose
 from avforensics.engine.lab import Lab
+from avforensics.errors import InputError
 from avforensics.settings import Settings
 from avforensics.studies import results
 from avforensics.studies.timelines import add_timelines
@@ -21,6 +22,8 @@ class CompareMethods:
     seeds: int = 1
 
     def run(self, lab: Lab) -> None:
+        if any(override.startswith("method=") for override in lab.settings.config["overrides"]):
+            raise InputError("method cannot be set here: give study.methods")
         table, trials = results.run_cells(
             lab, [({"method": name}, _settings(lab, name)) for name in self.methods], self.seeds
         )
@@ -53,10 +56,12 @@ class CompareMethods:
 
 
 def _settings(lab: Lab, method: str) -> Settings:
-    """The method with its own inputs and the lab's profile, on the lab's data."""
+    """The method with its own inputs, the user's overrides and the lab's profile, on the lab's data."""
     config = lab.settings.config
-    sizes = config["profile"]
-    own = compose([f"method={method}", f"profile={sizes['name']}"], {"profile": sizes})
+    try:
+        own = compose([*config["overrides"], f"method={method}"], {"profile": config["profile"]})
+    except InputError as error:
+        raise InputError(f"method={method}: {error}. An override must suit all of study.methods") from error
     return Settings.of(config | {group: own[group] for group in ("method", "visual", "audio")})
 
 

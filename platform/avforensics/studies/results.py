@@ -8,6 +8,7 @@ import polars as pl
 from scipy import stats
 
 from avforensics import storage
+from avforensics.config import refuse_overrides
 from avforensics.console import say
 from avforensics.engine.lab import Lab
 from avforensics.errors import InputError
@@ -17,6 +18,7 @@ from avforensics.training.trial import Trial
 
 FIGURES = {"map": "mAP", "mar": "mAR", "auc": "AUC", "clip_ap": "clip AP"}
 MAX_LISTED_FAILURES = 50
+MIN_SEEDS = 3  # for an interval: from two, it is 13 standard errors wide on either side
 TEST = "(paired t-tests, 5% overall)"
 
 
@@ -33,6 +35,9 @@ def run_cells(
 
     Gives one row a trial that succeeded, and those trials by the name in the `trial` column.
     """
+    varied = [set(changes) if isinstance(changes, dict) else set() for _, changes in cells]
+    always = set.intersection(*varied) if varied else ()
+    refuse_overrides(lab.settings.config, always, "the study sets it in every trial")
     columns, planned = {}, []
     for labels, changes in cells:
         settings = lab.settings.vary(changes) if isinstance(changes, dict) else changes
@@ -56,25 +61,30 @@ def figures_of(trial: Trial) -> dict[str, Any]:
 
 
 def summarise(table: pl.DataFrame, by: Sequence[str], columns: Sequence[str]) -> pl.DataFrame:
-    """Per cell, each column's mean over seeds and `<column>_margin`, half its 95% interval if any."""
-    quantiles = {n: float(stats.t.ppf(0.975, n - 1)) for n in range(2, len(table) + 1)}
+    """Per cell and column: the mean over seeds, `_margin`, half its 95% interval if any, and `_values`."""
+    quantiles = {n: float(stats.t.ppf(0.975, n - 1)) for n in range(MIN_SEEDS, len(table) + 1)}
     factor = pl.len().replace_strict(quantiles, default=None, return_dtype=pl.Float64) / pl.len().sqrt()
     values = pl.col(columns).cast(pl.Float64)
     return table.group_by(by, maintain_order=True).agg(
-        values.mean(), (values.std() * factor).name.suffix("_margin"), seeds=pl.len()
+        values.mean(),
+        (values.std() * factor).name.suffix("_margin"),
+        values.name.suffix("_values"),
+        seeds=pl.len(),
     )
 
 
 def in_percent(summary: pl.DataFrame, by: Sequence[str], columns: Sequence[str]) -> pl.DataFrame:
-    """For reading: `84.2` or `84.2 ± 1.3`, under headings such as `dev mAP`."""
+    """For reading: `84.2`, `84.2 (83.9, 84.5)` or `84.2 ± 1.3`, under headings such as `dev mAP`."""
 
     def text(row: dict, column: str) -> str | None:
-        margin = row.get(f"{column}_margin")
-        return (
-            None
-            if row[column] is None
-            else f"{100 * row[column]:.1f}" + (f" ± {100 * margin:.1f}" if margin is not None else "")
-        )
+        if row[column] is None:
+            return None
+        mean, margin = f"{100 * row[column]:.1f}", row.get(f"{column}_margin")
+        values = [f"{100 * value:.1f}" for value in row.get(f"{column}_values", ()) if value is not None]
+        # An interval wider than the whole scale says less than the values do.
+        if margin is not None and margin < 0.5:
+            return f"{mean} ± {100 * margin:.1f}"
+        return f"{mean} ({', '.join(values)})" if len(values) > 1 else mean
 
     rows = [
         {**{key: row[key] for key in by}, **{heading(column): text(row, column) for column in columns}}
@@ -148,7 +158,8 @@ def open_page(lab: Lab, title: str) -> Page:
     )
     page.text(
         f"Data: {type(settings.data).__name__}, {counts} clips; {len(data.failed):,} could not be read. "
-        f"Protocol {settings.options.protocol}; figures in percent, ± a 95% interval over seeds."
+        f"Protocol {settings.options.protocol}; figures in percent, ± a 95% interval over seeds, "
+        "or in brackets the values of two seeds."
     )
     return page
 

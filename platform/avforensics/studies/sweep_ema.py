@@ -35,9 +35,12 @@ class SweepEma:
         pairs = set(product(self.deltas, self.betas))
         if not self.grid:
             pairs = {(d, method.gpr.beta) for d in self.deltas} | {(method.lad.delta, b) for b in self.betas}
-        cells = [
-            ({"delta": d, "beta": b}, {"method.lad.delta": d, "method.gpr.beta": b}) for d, b in sorted(pairs)
-        ]
+        own = {"method.lad.delta": method.lad.delta, "method.gpr.beta": method.gpr.beta}
+        cells = []
+        for delta, beta in sorted(pairs):
+            changes = {"method.lad.delta": delta, "method.gpr.beta": beta}
+            varied = {key: value for key, value in changes.items() if value != own[key] or self.grid}
+            cells.append(({"delta": delta, "beta": beta}, varied))
         table, trials = results.run_cells(lab, cells, self.seeds)
 
         column = results.choice_column(table)

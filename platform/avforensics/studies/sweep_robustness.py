@@ -10,6 +10,7 @@ import polars as pl
 from matplotlib.figure import Figure
 
 from avforensics import metrics, predictions, storage
+from avforensics.config import refuse_overrides
 from avforensics.engine.lab import Lab
 from avforensics.errors import DecodeError, InputError
 from avforensics.features.extract import Sample, view_for
@@ -25,6 +26,7 @@ from avforensics.training.loop import Worker
 
 NOISE, CLEAN = "audio_noise", "none"
 BLOCK_CLIPS = 16
+OF_TRAINING = ("method", "visual", "audio", "faces", "face_model", "init", "also", "real", "leave_out")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class SweepRobustness:
     def run(self, lab: Lab) -> None:
         grid = {name: [Corruption(name, level) for level in self.levels] for name in self.corruptions}
         grid[NOISE] = [Corruption(NOISE, snr_db) for snr_db in self.snrs_db]
+        if self.runs:
+            refuse_overrides(lab.settings.config, OF_TRAINING, "study.runs are trained already")
         runs = {name: storage.absolute(name) for name in self.runs}
         runs = runs or {type(lab.settings.method).__name__: trained_run(lab)}
         inputs = {name: Run(folder, "cpu").extractors for name, folder in runs.items()}

@@ -40,9 +40,9 @@ class UnseenEdits:
         categories, held_out = lab.data().manifest["category"], self.held_out
         if held_out is None:
             held_out = tuple(word for word in USUAL_HELD_OUT if categories.str.contains(word).any())
-        fewer: dict[str, Any] = {"leave_out": list(held_out)}
+        fewer: dict[str, Any] = {"leave_out": [*lab.settings.options.leave_out, *held_out]}
         if isinstance(lab.settings.method, Fused):
-            fewer["method.edits.without"] = list(self.without)
+            fewer["method.edits.without"] = [*lab.settings.method.edits.without, *self.without]
         planned = [lab.plan("all kinds"), *([lab.plan("some kinds", fewer)] if held_out else [])]
         trials = {trial.name: trial for trial in lab.complete(planned)}
         manifest, protocol = lab.data().manifest, lab.settings.options.protocol

@@ -40,11 +40,12 @@ class Board:
         for source, n_copied in list(self.n_copied.items()):
             curve, folder = read_curve(source), self.folders[source]
             if len(curve) > n_copied:
-                if not n_copied:
-                    storage.remove(folder)
                 # Objects cannot be appended to, and TensorBoard goes on to the file with the next name.
                 name = f"events.out.tfevents.{n_copied:010d}.avforensics"
                 storage.write_bytes(storage.join(folder, name), _events(curve[n_copied:]))
+                if not n_copied:  # only now, so that a full disk leaves an earlier run's curves
+                    for stale in set(storage.list_files(folder)) - {name}:
+                        storage.remove(storage.join(folder, stale))
                 self.n_copied[source] = len(curve)
             if curve and curve[-1]["step"] == curve[-1]["n_steps"]:
                 del self.n_copied[source]

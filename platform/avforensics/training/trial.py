@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from avforensics import calibration, detections, metrics, predictions, run_folder, storage
+from avforensics import calibration, detections, metrics, outputs, predictions, run_folder, storage
 from avforensics.errors import InputError
 from avforensics.features.clips import Clips
 from avforensics.features.framed import detector_name
@@ -21,7 +21,7 @@ from avforensics.keys import digest, key_of
 from avforensics.report.tables import write_table
 from avforensics.settings import Settings
 from avforensics.sources import code_key
-from avforensics.training import stages, truth
+from avforensics.training import stages, truth, weights
 from avforensics.training.loop import Point, Worker, read_curve
 from avforensics.training.stages import Node
 
@@ -32,7 +32,7 @@ RUN_FILES = (
     "split.csv",
     "failed.csv",
     calibration.FILE,
-    *(f"{split}/{predictions.SEGMENTS_FILE}" for split in HELD_OUT),
+    *(f"{split}/{name}" for split in HELD_OUT for name in predictions.FILES),
 )
 UNFINISHED = ".unfinished-run"  # marks the files of an interrupted save as ours
 LIBRARIES = ("avforensics", "torch", "ray", "av", "numpy", "polars")
@@ -104,7 +104,7 @@ class Trial:
             scores = {}
             for split in HELD_OUT:
                 if len(listed := data.manifest.filter(split=split)):
-                    scored = table.join(listed.select("id"), "id", "semi")
+                    scored = predictions.as_written(table.join(listed.select("id"), "id", "semi"))
                     scores[split] = metrics.evaluate(
                         scored, listed, self.settings.options.protocol, breakdown=True
                     )
@@ -169,30 +169,35 @@ class Trial:
             if run_folder.describe(folder)["identity"] != self.identity:
                 raise InputError(f"{folder} holds another run; choose another output or delete that folder")
         elif not storage.exists(storage.join(folder, UNFINISHED)):
-            weights = (run_folder.weights_file(folder, node.stage.name) for node in self.nodes)
-            others = (storage.join(folder, name) for name in RUN_FILES)
-            for uri in filter(storage.exists, [*weights, *others]):
+            models = (run_folder.weights_file(folder, node.stage.name) for node in self.nodes)
+            curves = (f"curves/{node.stage.name}.csv" for node in self.nodes)
+            others = (storage.join(folder, name) for name in (*RUN_FILES, *curves))
+            for uri in filter(storage.exists, [*models, *others]):
                 raise InputError(f"the run would overwrite {uri}; choose another output")
 
     def save(self, data: Prepared, folder: str) -> None:
-        """Copy out of the cache all that a run holds."""
-        storage.write_bytes(storage.join(folder, UNFINISHED), b"")
-        storage.remove(storage.join(folder, run_folder.DESCRIPTION))
+        """Copy out of the cache all that a run holds. An earlier run stays whole until all is written."""
+        marker, description = (storage.join(folder, name) for name in (UNFINISHED, run_folder.DESCRIPTION))
+        with outputs.replacing(folder, last=run_folder.DESCRIPTION) as staging:
+            self._write(data, staging)
+            storage.write_bytes(marker, b"")
+            if storage.exists(description) and run_folder.describe(folder)["identity"] != self.identity:
+                storage.remove(description)  # a study's earlier choice, which must not mix with this one
+        storage.remove(marker)
+
+    def _write(self, data: Prepared, folder: str) -> None:
         for node in self.nodes:
             if curve := read_curve(node.folder):
                 write_table(pl.DataFrame(curve), storage.join(folder, "curves", f"{node.stage.name}.csv"))
         write_table(data.manifest.select("id", "split"), storage.join(folder, "split.csv"))
         write_table(data.failed, storage.join(folder, "failed.csv"))
-        table = self.predictions()
-        for split in self.metrics():
+        table, scores = self.predictions(), self.metrics()
+        for split in scores:
             ids = data.manifest.filter(split=split).select("id")
             predictions.write(table.join(ids, "id", "semi"), storage.join(folder, split))
-        storage.write_bytes(
-            storage.join(folder, "metrics.json"), storage.read_bytes(self.file("metrics.json"))
-        )
+        storage.write_bytes(storage.join(folder, "metrics.json"), json.dumps(scores, indent=1).encode())
         storage.write_bytes(storage.join(folder, calibration.FILE), self.calibration(data))
         self.save_model(folder)
-        storage.remove(storage.join(folder, UNFINISHED))
 
     def save_model(self, folder: str) -> None:
         """As much of a run as `Run` needs."""
@@ -200,8 +205,7 @@ class Trial:
         for node in self.nodes:
             name = node.stage.name
             shapes[name] = json.loads(storage.read_bytes(node.file(stages.SHAPES)))
-            weights = storage.read_bytes(node.file(stages.WEIGHTS))
-            storage.write_bytes(run_folder.weights_file(folder, name), weights)
+            weights.save(weights.load(node.file(stages.WEIGHTS)), run_folder.weights_file(folder, name))
         for stream in self.settings.extractors:
             source = self.settings.config[stream].get("run")
             if source and storage.exists(storage.join(source, run_folder.DESCRIPTION)):
