@@ -23,6 +23,8 @@ METHODS = [
     "method=fused",
     "method=supervised",
     PAPER,
+    "method=fused method.segments=true",
+    "method=gem_tfl encoder=edits",
     "method=gem_tfl method.phase2.reuse_embedding=true",
     *SWITCHES,
 ]

@@ -21,7 +21,8 @@ from omegaconf.errors import OmegaConfBaseException
 from avforensics.errors import InputError, first_line
 
 Config = dict[str, Any]  # plain data with every interpolation resolved
-GROUPS = ("data", "method", "profile", "visual", "audio", "study")
+GROUPS = ("data", "method", "profile", "visual", "audio", "study", "encoder")
+ENCODERS = {"gem_tfl": "edits", "sync_anomaly": "traces"}
 DEMO = "avforensics.datasets.demo.Demo"
 # Settings that take text, and lists of texts. Hydra's grammar would refuse a bracket and turn 007 into 7.
 TEXT = "root|output|cache|run|path|file|face_model|init|videos|exclude|identity"
@@ -37,6 +38,7 @@ def compose(overrides: Sequence[str] = (), merged: Config | None = None) -> Conf
     with initialize_config_module("avforensics.conf", version_base="1.3"):
         try:
             overrides += _default_profile(overrides)
+            overrides += _default_encoder(overrides)
             composed = OmegaConf.merge(hydra_compose("config", overrides), merged or {})
             if missing := sorted(OmegaConf.missing_keys(composed)):
                 raise InputError(f"{missing[0]} must be given: add {missing[0]}=...")
@@ -58,6 +60,16 @@ def _default_profile(overrides: Sequence[str]) -> list[str]:
         return []
     plain = hydra_compose("config", _groups(overrides))
     return ["profile=pretrained"] if plain.profile.name == "cpu" and plain.data._target_ != DEMO else []
+
+
+def _default_encoder(overrides: Sequence[str]) -> list[str]:
+    """On their own, these methods learn next to nothing of real generators from pixels and log-mel bands."""
+    if {override.partition("=")[0] for override in overrides} & {"visual", "audio", "encoder"}:
+        return []
+    if "profile=pretrained" not in overrides:
+        return []
+    chosen = hydra_compose("config", _groups(overrides), return_hydra_config=True).hydra.runtime.choices
+    return [f"encoder={ENCODERS[chosen.method]}"] if chosen.method in ENCODERS and not chosen.encoder else []
 
 
 def _quoted(override: str) -> str:

@@ -16,7 +16,7 @@ from avforensics.errors import DecodeError, InputError, first_line
 from avforensics.faces.models import of_run
 from avforensics.features.extract import Sample, decode, extract
 from avforensics.methods.base import STREAMS, Batch, Detections
-from avforensics.methods.frames import along
+from avforensics.nn.frames import along
 from avforensics.run_folder import DESCRIPTION, describe, extractor_run, weights_file
 from avforensics.settings import extractors_of
 from avforensics.threads import ahead, sharing_cores, usable_threads

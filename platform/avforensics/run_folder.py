@@ -8,7 +8,7 @@ from pathlib import Path
 from avforensics import formats, storage
 from avforensics.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION = "run.json"  # written last: a folder without it is not a run
 FIELDS = {"identity": str, "generated_data": bool, "config": dict, "shapes": dict}
 MEMBERS = {"method": "stages", "visual": "frame_bytes", "audio": "frame_bytes"}  # what each group's class has
@@ -51,7 +51,20 @@ def describe(folder: str) -> dict:
                     f"{uri}: {group}._target_ must name a dataclass of avforensics or of an extension that "
                     f"is turned on, not {target!r}. If you trust it, set AVFORENSICS_CONFIGS to its configs"
                 )
+        if description["format"] == 1:
+            _migrate(description["config"])
     return description
+
+
+def _migrate(config: dict) -> None:
+    """From format 1, in which `fused` was another network."""
+    if (method := config["method"])["_target_"] == "avforensics.methods.fused.Fused":
+        config["method"] = {
+            "_target_": "avforensics.methods.fused.format1.FusedFormat1",
+            "width": method["width"],
+            "levels": method["levels"],
+            "edited_share": method["edits"]["share"],
+        }
 
 
 def _is_allowed(target: str, member: str) -> bool:

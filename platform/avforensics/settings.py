@@ -1,12 +1,13 @@
 """A composed config as typed settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from avforensics.config import Config, build, vary
+from avforensics.config import DEMO, Config, build, vary
 from avforensics.corpus import Corpus
 from avforensics.features.extract import Extractors
 from avforensics.features.framed import framed
+from avforensics.features.pixels import Pixels
 from avforensics.methods.base import Method
 
 
@@ -29,11 +30,17 @@ class Settings(Corpus):
 
 def extractors_of(config: Config) -> Extractors:
     visual, audio = (build(config[stream], stream) for stream in ("visual", "audio"))
-    visual = framed(visual, config.get("faces", "auto"), config.get("face_model"), may_download(config))
+    faces = config.get("faces", "auto")
+    if faces == "auto" and _is_demo(config) and isinstance(visual, Pixels):
+        visual = replace(visual, faces="find")  # drawn faces have no landmarks to find
+    visual = framed(visual, faces, config.get("face_model"), may_download(config))
     return {"visual": visual, "audio": audio}
 
 
 def may_download(config: Config) -> bool:
     """`profile=cpu` and the generated clips work offline, and so never ask the hub for a face detector."""
-    is_demo = config.get("data", {}).get("_target_", "").startswith("avforensics.datasets.demo.")
-    return not is_demo and config.get("profile", {}).get("name") != "cpu"
+    return not _is_demo(config) and config.get("profile", {}).get("name") != "cpu"
+
+
+def _is_demo(config: Config) -> bool:
+    return config.get("data", {}).get("_target_") == DEMO

@@ -120,6 +120,8 @@ def overrides(tiny, clips_folder, tmp_path):
         "method=gem_tfl",
         *models,
         "data=lavdf",
+        "profile=cpu",
+        "faces=find",
         f"data.root={clips_folder}",
         f"cache={tmp_path}/cache",
         f"output={tmp_path}/out",

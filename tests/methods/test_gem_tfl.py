@@ -2,11 +2,11 @@ import pytest
 import torch
 
 from avforensics.methods.base import Batch
-from avforensics.methods.frames import reach_of_runs
 from avforensics.methods.gem_tfl.classifier import Pooling
 from avforensics.methods.gem_tfl.lad import Decomposition, Lad, initial_prior, posterior
 from avforensics.methods.gem_tfl.pseudo_labels import Gpr, PseudoLabels, Tcr, feasible_problem, refine
 from avforensics.methods.pyramid import diou_loss
+from avforensics.nn.frames import reach_of_runs
 from avforensics.timeline import runs
 
 Q = torch.tensor([[0.1, 0.6, 0.2, 0.1], [0.9, 0.05, 0.03, 0.02], [0.2, 0.1, 0.1, 0.6]])

@@ -67,7 +67,7 @@ def trained(make_lab, tmp_path_factory):
         with fp32, damped, patch("avforensics.training.stages.PART_CLIPS", 5):
             for name, (trial, data) in jobs[n_workers].items():
                 try:
-                    with without_noise() if name == "sync_anomaly" else nullcontext():
+                    with without_noise() if name in ("sync_anomaly", "fused") else nullcontext():
                         trial.complete(data, Worker(rank=rank, n_workers=n_workers))
                 except DivergedError as error:
                     (folder / f"{name}-{rank}-of-{n_workers}").write_text(str(error))

@@ -5,6 +5,7 @@ defaults:
   - visual: ${profile}
   - audio: ${profile}
   - method: fused
+  - encoder: null # on real data, `edits` for gem_tfl and `traces` for sync_anomaly
   - study: null
 
 output: outputs/run

@@ -1,6 +1,7 @@
 """Pixels as they are, for methods that train their own stem."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -11,9 +12,9 @@ from avforensics.media.clip import View
 
 @dataclass(frozen=True)
 class Pixels(Extractor):
-    """`[height, width, channels]` uint8 a frame. The default box is the lower face of a standard crop.
+    """`[height, width, channels]` uint8 a frame. The box is a part of a standard face crop.
 
-    Where a clip's face is clearly elsewhere, as in VoxCeleb2 and LRS crops, the box moves with it.
+    The defaults are those of format 1 runs, whose settings lack `faces`. The configs have today's.
     """
 
     height: int = 48
@@ -21,9 +22,10 @@ class Pixels(Extractor):
     box: tuple[float, float, float, float] = (0.25, 0.52, 0.75, 0.895)
     grey: bool = True
     stored: bool = True
+    faces: Literal["fixed", "find", "track", "align"] = "find"
 
     def view(self) -> View:
-        return View(self.height, self.width, self.box, self.grey, faces="find")
+        return View(self.height, self.width, self.box, self.grey, self.faces)
 
     def is_stored(self) -> bool:
         return self.stored

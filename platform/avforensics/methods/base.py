@@ -15,7 +15,7 @@ from avforensics.errors import InputError
 
 Shapes = Mapping[str, tuple[int, ...]]  # per stream, the shape of one frame
 STREAMS = ("visual", "audio")  # what the extractors give
-N_DRAWS = 128
+N_DRAWS = 256
 TRUTH = "truth"  # the stream of true segments, which exists only for a method that names it as a teacher
 TRUE_STREAMS = "true_streams"  # likewise: `[T, 2]` uint8, whether the video and the audio are forged
 
@@ -79,10 +79,13 @@ class Schedule:
     weight_decay: float = 0.01
     crop_frames: int | None = None  # train on random excerpts of at most this length
     batch_frames: int | None = None  # the most frames in a batch; none: it follows the clips' usual length
+    real_first: float = 0.0  # share of the epochs, at the start, that draw real clips only
 
     def __post_init__(self) -> None:
         if self.epochs <= 0 or self.batch_size < 1 or self.lr <= 0 or not 0 <= self.warmup <= 1:
             raise InputError(f"epochs, batch_size and lr must be positive and warmup in [0, 1]: {self}")
+        if not 0 <= self.real_first <= 1:
+            raise InputError(f"real_first is a share of the epochs, from 0 to 1, not {self.real_first}")
 
 
 class Model(nn.Module):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 import avforensics_kernels as kernels
 from avforensics.methods.base import Detections
-from avforensics.methods.frames import TimeConv, masked_mean, mlp
+from avforensics.nn.frames import TimeConv, masked_mean, mlp
 
 MAX_CANDIDATES, MAX_SEGMENTS = 2000, 100
 

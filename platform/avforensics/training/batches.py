@@ -120,7 +120,11 @@ class Feed:
             self.held = [Sample({name: v.copy() for name, v in s.streams.items()}) for s in read(clips)]
 
     def plan(self, epoch: int) -> np.ndarray:
-        return epoch_plan(self.lengths.clip(max=self.window), self.schedule.batch_size, self.seed, epoch)
+        rows = np.arange(len(self.lengths))
+        if epoch < round(self.schedule.real_first * self.schedule.epochs):
+            rows = np.resize(np.flatnonzero(self.labels == 0), len(rows))
+        lengths = self.lengths[rows].clip(max=self.window)
+        return rows[epoch_plan(lengths, self.schedule.batch_size, self.seed, epoch)]
 
     def ids(self, step: int) -> list[str]:
         epoch, within = divmod(step, self.epoch_steps)

@@ -18,7 +18,7 @@ from avforensics.errors import InputError
 from avforensics.features.clips import Clips
 from avforensics.features.extract import Sample
 from avforensics.methods.base import Batch, Model
-from avforensics.methods.frames import sum_over_workers
+from avforensics.nn.frames import sum_over_workers
 from avforensics.training import weights
 from avforensics.training.batches import HELD_BYTES, Feed, Reader, collate_on, grouped, is_small
 from avforensics.training.parallel import data_parallel

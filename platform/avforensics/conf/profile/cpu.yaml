@@ -1,4 +1,5 @@
 name: cpu
+speech_model: null
 gem_tfl:
   width: 64
   heads: 2
@@ -10,4 +11,4 @@ sync_anomaly:
   sync: {epochs: 120, batch_size: 16, lr: 4e-3, weight_decay: 0.1, crop_frames: 48}
   forecast: {width: 64, heads: 4, epochs: 6}
 supervised: {epochs: 28, batch_size: 16, lr: 2e-3}
-fused: {width: 64, epochs: 20, batch_size: 16, lr: 2.5e-3}
+fused: {width: 64, epochs: 6, batch_size: 6, lr: 3e-3}

@@ -1,4 +1,5 @@
 name: paper
+speech_model: openai/whisper-tiny
 gem_tfl:
   width: 512
   heads: 8

@@ -2,3 +2,4 @@
 defaults: [cpu, _self_]
 
 name: pretrained
+speech_model: openai/whisper-tiny

@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - override /method: sync_anomaly
+  - override /encoder: none
 
 output: outputs/sweep_pca
 method: {features: activations, mismatch: 0}

@@ -1,66 +1,92 @@
-"""Per frame: what each stream shows on its own, whether the two agree, and whether each is forged."""
+"""Per frame and stream: whether it is forged, whether a forgery starts or ends, and how the streams agree."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from avforensics.features.log_mel import N_BANDS, STEPS_PER_FRAME, LogMel
-from avforensics.methods.frames import TimeConv, masked_mean
-from avforensics.methods.stems import Stem
-from avforensics.timeline import SAMPLES_PER_FRAME
+from avforensics.methods.fused.synchrony import (
+    N_NEAR,
+    SYNC_WIDTH,
+    constant_offset,
+    delays_of,
+    near_zero,
+    speech_of,
+)
+from avforensics.nn.delays import recentre
+from avforensics.nn.face import FaceEncoder, FaceSettings
+from avforensics.nn.frames import TimeConv, TimeNorm, masked_mean, masked_median
+from avforensics.nn.speech import SpeechSettings
 
-MAX_DELAY, NEAR, SYNC_WIDTH = 10, 2, 32
+DILATIONS = (1, 2, 4, 8, 1)  # together they reach 16 frames to each side
+DROPOUT = 0.1
+PRIOR_LOGITS = (-2.0, -4.0, -4.0)  # about how often a frame is forged, and is a start or an end
+WHOLE_PRIOR_LOGIT = -3.0
 
 
-def level_of(audio: Tensor, mask: Tensor) -> Tensor:
-    """`[B, 1]`, the root mean square of `[B, T, samples]`."""
-    return masked_mean(audio.square().mean(2), mask).sqrt() + 1e-6
+class Head(nn.Module):
+    """One stream's evidence: relative to the rest of the clip, which holds for any speaker, and absolute."""
+
+    def __init__(self, n_in: int, width: int) -> None:
+        super().__init__()
+        self.relative = nn.Sequential(nn.Dropout(DROPOUT), nn.Linear(n_in, width), TimeNorm(width))
+        self.absolute = nn.Sequential(
+            nn.Dropout(DROPOUT), nn.Linear(n_in, width), TimeNorm(width), nn.ReLU(), nn.Linear(width, 1)
+        )
+        self.to_sync = TimeConv(width, SYNC_WIDTH, 2)
+        self.join = nn.Linear(1 + 2 * N_NEAR, width)
+        nn.init.zeros_(self.join.weight)
+        self.convs = nn.ModuleList(TimeConv(width, width, dilation=dilation) for dilation in DILATIONS)
+        self.norms = nn.ModuleList(TimeNorm(width) for _ in DILATIONS)
+        self.out = nn.Linear(width, 3)
+
+    def forward(self, relative: Tensor, others: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The last features, and the logits `[B, T, 3]` that `nn.segments` reads."""
+        hidden = relative + self.join(others)
+        for conv, norm in zip(self.convs, self.norms, strict=True):
+            hidden = hidden + F.dropout(norm(conv(hidden, mask)).relu(), DROPOUT, self.training)
+        return hidden, self.out(hidden).float() / 2 + hidden.new_tensor(PRIOR_LOGITS, dtype=torch.float32)
 
 
 class Network(nn.Module):
-    def __init__(self, picture_shape: tuple[int, ...], width: int) -> None:
+    def __init__(self, face: FaceSettings, speech: SpeechSettings, width: int) -> None:
         super().__init__()
-        self.stems = nn.ModuleList([Stem(picture_shape, width), Stem((STEPS_PER_FRAME, 2 * N_BANDS), width)])
-        self.local = nn.ModuleList(TimeConv(2 * width, width) for _ in range(2))
-        self.to_sync = nn.ModuleList(TimeConv(width, SYNC_WIDTH, 2) for _ in range(2))
-        self.join = nn.Linear(2 * width + SYNC_WIDTH + 2 * (2 * NEAR + 1), width)
-        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
-        self.context = nn.ModuleList(TimeConv(width, width, dilation=dilation) for dilation in (1, 2, 4))
-        self.head = nn.Linear(width, 2)
-        self.own_heads = nn.ModuleList(nn.Linear(width, 1) for _ in range(2))
+        self.face, self.speech = FaceEncoder(face), speech.build()
+        self.video, self.audio = Head(self.face.n_out, width), Head(self.speech.n_out, width)
+        # From a clip's mean absolute logit to the logit that it is forged throughout.
+        self.whole_scale = nn.Parameter(torch.tensor([2.0, 2.0]))
+        self.whole_bias = nn.Parameter(torch.zeros(2))
 
-    def forward(self, frames: Tensor, audio: Tensor, mask: Tensor, draws: Tensor | None) -> dict[str, Tensor]:
-        """Per frame: `features`, two `logits` (pictures, sound) and the log-probabilities of `delays`."""
-        with torch.no_grad(), torch.autocast(audio.device.type, enabled=False):
-            even = audio * (mask * 0.05 / level_of(audio, mask))[..., None]
-            # The added frame makes a clip's end the same whether or not padding follows it.
-            bands = LogMel().encode(F.pad(even.flatten(1), (0, SAMPLES_PER_FRAME)))[:, :-1]
-        seen = [
-            stem(stream, mask, draws)
-            for stem, stream in zip(self.stems, (frames[..., None], bands), strict=True)
-        ]
-        # Beside each vector, how it differs from the rest of its clip: that holds for any speaker.
-        own = [
-            x + F.gelu(conv(torch.cat([x, x - masked_mean(x, mask)], 2), mask))
-            for conv, x in zip(self.local, seen, strict=True)
-        ]
+    def forward(self, grey: Tensor, audio: Tensor, mask: Tensor, draws: Tensor | None) -> dict[str, Tensor]:
+        """`features`, `logits` and `absolute` are by frame and stream; `delays` and `offset` are not."""
+        heads, seen = (self.video, self.audio), (self.face(grey, mask, draws), self.speech(audio, mask))
+        relative = [head.relative(x - masked_median(x, mask)) for head, x in zip(heads, seen, strict=True)]
+        absolute = [head.absolute(x).float() + PRIOR_LOGITS[0] for head, x in zip(heads, seen, strict=True)]
         lips, voice = (
-            F.normalize(conv(x, mask).float(), dim=2) * mask[..., None]
-            for conv, x in zip(self.to_sync, seen, strict=True)
+            F.normalize(head.to_sync(F.gelu(x), mask).float(), dim=2) * mask[..., None]
+            for head, x in zip(heads, relative, strict=True)
         )
-        delays = 8 * (lips[..., None] * band(voice)).sum(2)
-        delays = delays.masked_fill(band(mask[..., None].float())[:, :, 0] == 0, -30).log_softmax(2)
-        near = delays[..., MAX_DELAY - NEAR : MAX_DELAY + NEAR + 1].clamp(min=-9) / 3 + 1
+        delays, offsets = delays_of(lips, voice, mask), mask.new_zeros(len(mask), dtype=torch.long)
+        if not self.training:  # sound that is early or late throughout is a fault of the recording
+            offsets = constant_offset(delays, speech_of(audio, mask), mask)
+        near = near_zero(delays := recentre(delays, offsets))
+        near = torch.cat([near, near - masked_mean(near, mask)], 2).detach()
+        judged = [
+            head(x, torch.cat([own.detach().sigmoid(), near], 2), mask)
+            for head, x, own in zip(heads, relative, absolute, strict=True)
+        ]
+        features, logits = (torch.stack(parts, 2) for parts in zip(*judged, strict=True))
+        return {
+            "features": features,
+            "logits": logits,
+            "absolute": torch.cat(absolute, 2),
+            "delays": delays,
+            "offset": offsets[:, None].expand_as(mask),
+        }
 
-        hidden = self.join(torch.cat([*own, 8 * lips * voice, near, near - masked_mean(near, mask)], 2))
-        for norm, conv in zip(self.norms, self.context, strict=True):
-            hidden = hidden + F.gelu(conv(norm(hidden), mask))
-        logits = self.head(hidden) + torch.cat(
-            [head(x) for head, x in zip(self.own_heads, own, strict=True)], 2
+    def whole_logits(self, absolute: Tensor, mask: Tensor) -> Tensor:
+        """`[B, 2]`, that each stream is forged from end to end."""
+        return (
+            (masked_mean(absolute, mask)[:, 0] - PRIOR_LOGITS[0]) * self.whole_scale
+            + self.whole_bias
+            + WHOLE_PRIOR_LOGIT
         )
-        return {"features": hidden.float(), "logits": logits.float() - 3, "delays": delays}
-
-
-def band(values: Tensor) -> Tensor:
-    """`[B, T, C]` to `[B, T, C, delays]`: the frames round each frame."""
-    return F.pad(values, (0, 0, MAX_DELAY, MAX_DELAY)).unfold(1, 2 * MAX_DELAY + 1, 1)

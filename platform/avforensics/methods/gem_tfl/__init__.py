@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from avforensics.methods.base import Schedule, Stage
+from avforensics.methods.fused import EditEncoder
 from avforensics.methods.gem_tfl.classifier import Classifier, Pooling
 from avforensics.methods.gem_tfl.enhance import Enhancement
 from avforensics.methods.gem_tfl.lad import Lad
@@ -30,9 +31,11 @@ class GemTfl:
     thresholds: tuple[float, ...]
     gpr: Gpr
     phase2: Phase2
+    encoder: EditEncoder | None = None
 
     def stages(self) -> tuple[Stage, ...]:
         stages = (
+            *([self.encoder] if self.encoder else []),
             Classifier(self.enhancement, self.schedule, self.lad, self.pooling, self.real_frames),
             PseudoLabels(self.pooling, self.tcr, self.gpr, self.thresholds),
         )

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from avforensics.errors import InputError
 from avforensics.methods.base import STREAMS, Batch, Model, Schedule, Shapes, Stage
-from avforensics.methods.frames import masked_mean, mlp
 from avforensics.methods.gem_tfl.enhance import Enhancement, Enhancer
 from avforensics.methods.gem_tfl.lad import TINY, Decomposition, Lad
+from avforensics.nn.frames import masked_mean, mlp
 
 REFERENCE_FRAMES = 75
 

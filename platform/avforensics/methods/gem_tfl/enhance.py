@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from avforensics.errors import InputError
 from avforensics.methods.base import STREAMS, Batch, Shapes
-from avforensics.methods.frames import TimeConv, mlp, windowed
-from avforensics.methods.stems import Stem
+from avforensics.methods.windows import windowed
+from avforensics.nn.frames import TimeConv, mlp
+from avforensics.nn.stems import Stem
 
 WINDOW_FRAMES, CONTEXT_FRAMES = 750, 25  # attention spans at most 30 s
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from avforensics.errors import InputError
-from avforensics.methods.frames import sum_over_workers
+from avforensics.nn.frames import sum_over_workers
 
 TINY = 1e-7
 

@@ -10,9 +10,9 @@ from torch import Tensor
 import avforensics_kernels as kernels
 from avforensics.errors import InputError
 from avforensics.methods.base import Batch, Detections, Model, Shapes, Stage
-from avforensics.methods.frames import masked_mean, reach_of_runs
 from avforensics.methods.gem_tfl.classifier import Pooling
 from avforensics.methods.gem_tfl.lad import TINY
+from avforensics.nn.frames import masked_mean, reach_of_runs
 
 MAX_FILL = 0.98  # of what is feasible; Algorithm 1 slows down without bound towards 1
 

@@ -4,12 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from avforensics.features.log_mel import N_BANDS
-from avforensics.methods.sync_anomaly.network import SyncNetwork, take, within
+from avforensics.methods.sync_anomaly.network import SyncNetwork, bands_of, take, within
+from avforensics.nn.delays import ABSENT, offset_support
 
 MAX_DELAY = 15  # τ. Column τ + d pairs frame i with the audio of frame i + d.
 N_DELAYS = 2 * MAX_DELAY + 1
-ABSENT = -1e4  # the logit of a pair that does not exist; it fits half precision
 PIECE_FRAMES = {"cpu": 32, "cuda": 512}  # whose pairs are compared at once
 
 # Levels are natural logarithms of power: 2.3 is 10 dB.
@@ -30,24 +29,9 @@ def band(network: SyncNetwork, visual: Tensor, audio: Tensor, lengths: Tensor) -
     return logits.view_as(partners).masked_fill(partners != nearest, ABSENT)
 
 
-def offset_support(logits: Tensor, speech: Tensor) -> Tensor:
-    """`[B, delays]`: how much the speech frames of `[B, T, delays]` speak for each delay."""
-    exists = logits > ABSENT
-    # Against a uniform guess, so that a delay is not blamed for the pairs that it lacks at the clip's ends.
-    gain = torch.logaddexp(logits.log_softmax(2) + exists.sum(2, keepdim=True).log(), logits.new_tensor(-2))
-    return torch.where(exists & speech[..., None], gain, 0).sum(1)
-
-
 def constant_offset(logits: Tensor, speech: Tensor) -> Tensor:
     """`[B]` frames by which the audio is late: the delay with the most support. Zero without speech."""
     return (offset_support(logits, speech).argmax(1) - MAX_DELAY) * speech.any(1)
-
-
-def recentre(logits: Tensor, offsets: Tensor) -> Tensor:
-    """The band as it would be with each clip's offset removed. Delays that leave it become absent."""
-    columns = MAX_DELAY + _delays(offsets.device) + offsets[:, None, None]
-    inside = columns.clamp(0, N_DELAYS - 1)
-    return logits.gather(2, inside.expand_as(logits)).masked_fill(columns != inside, ABSENT)
 
 
 def advance(values: Tensor, offsets: Tensor, lengths: Tensor) -> Tensor:
@@ -63,7 +47,7 @@ def speaking(audio: Tensor, mask: Tensor) -> Tensor:
     def highest(values: Tensor, radius: int) -> Tensor:
         return F.max_pool1d(values.masked_fill(~mask, -torch.inf), 2 * radius + 1, 1, radius)
 
-    level = audio[..., :N_BANDS].flatten(2).float().logsumexp(2)
+    level = bands_of(audio).flatten(2).logsumexp(2)
     bar = torch.maximum(highest(level, PEAK_FRAMES) - BELOW_PEAK, ABOVE_FLOOR - highest(-level, FLOOR_FRAMES))
     return (highest((level > bar.clamp(min=QUIETEST)).float(), HOLD_FRAMES) > 0) & mask
 

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from avforensics.errors import InputError
 from avforensics.methods.base import Batch, Model, Schedule, Shapes, Stage
-from avforensics.methods.frames import masked_mean, windowed
 from avforensics.methods.sync_anomaly.feature_sets import (
     Activations,
     Bce,
@@ -19,6 +18,8 @@ from avforensics.methods.sync_anomaly.feature_sets import (
     FeatureSet,
     Raster,
 )
+from avforensics.methods.windows import windowed
+from avforensics.nn.frames import masked_mean
 
 DelayFeatures = Literal["discrete", "distribution", "bce", "raster"]
 

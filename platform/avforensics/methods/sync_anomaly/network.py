@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from avforensics.devices import mixed_precision
+from avforensics.features.log_mel import N_BANDS, LogMel
 from avforensics.methods.base import Batch
-from avforensics.methods.frames import windowed
+from avforensics.methods.windows import windowed
 
 WINDOW_FRAMES = 5
 BLOCK_FRAMES, CONTEXT_FRAMES = 256, 8  # a long clip is encoded in overlapping blocks
@@ -21,6 +22,14 @@ def take(values: Tensor, at: Tensor) -> Tensor:
 def within(frames: Tensor, lengths: Tensor) -> Tensor:
     """Frame numbers `[B, ...]`, each moved to the nearest frame of its clip."""
     return frames.clamp(min=0).minimum(lengths.view(-1, *[1] * (frames.ndim - 1)) - 1)
+
+
+def bands_of(audio: Tensor) -> Tensor:
+    """`[B, T, 4, bands]`, from a stream of log-mel bands or of samples."""
+    if audio.ndim == 3:
+        with torch.autocast(audio.device.type, enabled=False):
+            return LogMel(pulses=False).encode(audio.float().flatten(1))
+    return audio[..., :N_BANDS].float()
 
 
 class SyncNetwork(nn.Module):

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from avforensics.errors import InputError
 from avforensics.features.log_mel import N_BANDS, STEPS_PER_FRAME
 from avforensics.methods.base import Batch, Shapes
-from avforensics.methods.frames import masked_mean
 from avforensics.methods.sync_anomaly.network import WINDOW_FRAMES, SyncNetwork, within
+from avforensics.nn.frames import masked_mean
 
 AUDIO_TOKENS = 4
 LAYERS, HEADS = 3, 4

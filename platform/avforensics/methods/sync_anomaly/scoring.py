@@ -31,7 +31,7 @@ class Scoring(Stage):
     name: ClassVar[str] = "scoring"
     real_only: ClassVar[bool] = True
 
-    weights: dict[str, float]  # by stream: a forecast's surprise, or `delays` for the sync model's mismatch
+    weights: dict[str, float]  # by stream: a forecast's surprise, the mismatch in `delays`, or `traces`
 
     def inputs(self) -> tuple[str, ...]:
         return ("speech", "offset", *self.weights)
@@ -83,10 +83,13 @@ class ScoringModel(Model):
     def evidence(self, batch: Batch) -> Tensor:
         """`[B, T]` in standard deviations of real speech, above the running baseline. Zero in silence."""
         speech, weights = batch.streams["speech"], self.means.new_tensor(list(self.settings.weights.values()))
-        unusual = ((self._terms(batch) - self.means) / self.deviations * weights).sum(2)
+        terms = (self._terms(batch) - self.means) / self.deviations * weights
+        # Traces have no baseline to forgive: a clip that shows them throughout is forged throughout.
+        is_absolute = terms.new_tensor([name == "traces" for name in self.settings.weights])
+        unusual, absolute = (terms * (1 - is_absolute)).sum(2), (terms * is_absolute).sum(2)
         padded = F.pad(unusual.masked_fill(~speech, torch.nan), (BASELINE_FRAMES,) * 2, value=torch.nan)
         baseline = padded.unfold(1, 2 * BASELINE_FRAMES + 1, 1).nanmedian(2).values
-        above = torch.where(speech, unusual - baseline.clamp(max=MAX_BASELINE), 0)
+        above = torch.where(speech, unusual - baseline.clamp(max=MAX_BASELINE) + absolute, 0)
         return F.avg_pool1d(above, SMOOTH_FRAMES, 1, SMOOTH_FRAMES // 2) * speech
 
     def detect(self, batch: Batch) -> Detections:

@@ -6,12 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from avforensics.errors import InputError
 from avforensics.features.log_mel import N_BANDS, STEPS_PER_FRAME
 from avforensics.methods.base import Batch, Shapes
-from avforensics.methods.frames import TimeConv, masked_mean
-from avforensics.methods.stems import conv_block
-from avforensics.methods.sync_anomaly.network import SyncNetwork, take
+from avforensics.methods.sync_anomaly.network import SyncNetwork, bands_of, take
+from avforensics.nn.frames import TimeConv, masked_mean
+from avforensics.nn.stems import conv_block, luma
 
 HEIGHT, WIDTH = 24, 32  # at which the lips are read
 COARSE_BANDS = 40
@@ -41,7 +40,7 @@ class Lips(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         mask = batch.mask
         with torch.autocast(mask.device.type, enabled=False):
-            grey = self._warp(batch.streams["visual"][..., 0].float(), _signed(batch))
+            grey = self._warp(luma(batch.streams["visual"]).float(), _signed(batch))
         grey -= grey.mean((2, 3), keepdim=True)
         moving = grey - masked_mean(grey, mask)
         grey /= masked_mean(grey.square().mean((2, 3), keepdim=True), mask).sqrt() + 1
@@ -76,7 +75,7 @@ class Voice(nn.Module):
         self.layer = _Layer(STEPS_PER_FRAME * COARSE_BANDS, self.n_out, 0)
 
     def forward(self, batch: Batch) -> Tensor:
-        bands, mask, signed = batch.streams["audio"][..., :N_BANDS].float(), batch.mask, _signed(batch)
+        bands, mask, signed = bands_of(batch.streams["audio"]), batch.mask, _signed(batch)
         # In training the spectrum is stretched, as another voice would, and gets noise.
         centres = torch.linspace(0.5, N_BANDS - 1.5, COARSE_BANDS, device=mask.device)
         centres = (centres * (1 + 0.12 * signed[:, 6:7])).clamp(max=N_BANDS - 1)
@@ -121,8 +120,6 @@ class _Encoder(nn.Module):
 class SmallNetwork(SyncNetwork):
     def __init__(self, width: int, shapes: Shapes) -> None:
         super().__init__()
-        if shapes["visual"][2] != 1:
-            raise InputError("the small sync network reads grey pixels, not colour frames")
         self.encoders = nn.ModuleDict({"visual": _Encoder(Lips(), width), "audio": _Encoder(Voice(), width)})
         self.log_scale = nn.Parameter(torch.tensor(math.log(10)))
 

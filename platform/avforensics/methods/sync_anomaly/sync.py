@@ -10,11 +10,13 @@ from torch.distributed.nn.functional import all_reduce
 from avforensics.errors import InputError
 from avforensics.features.log_mel import N_BANDS
 from avforensics.methods.base import STREAMS, Batch, Model, Schedule, Shapes, Stage
-from avforensics.methods.frames import masked_mean
 from avforensics.methods.sync_anomaly import delays
 from avforensics.methods.sync_anomaly.network import WINDOW_FRAMES, SyncNetwork
 from avforensics.methods.sync_anomaly.paper import PaperNetwork
 from avforensics.methods.sync_anomaly.small import SmallNetwork
+from avforensics.nn.delays import ABSENT, recentre
+from avforensics.nn.frames import masked_mean
+from avforensics.timeline import SAMPLES_PER_FRAME
 
 FIRST_DRAW = 7  # the networks' augmentation takes the draws before it
 
@@ -29,7 +31,9 @@ class Network:
             raise InputError(f"the sync network's width must be a positive multiple of 8, not {self.width}")
 
     def build(self, shapes: Shapes) -> SyncNetwork:
-        if len(shapes["visual"]) != 3 or len(shapes["audio"]) != 2 or shapes["audio"][1] < N_BANDS:
+        has_bands = len(shapes["audio"]) == 2 and shapes["audio"][1] >= N_BANDS
+        has_samples = self.kind == "small" and shapes["audio"] == (SAMPLES_PER_FRAME,)
+        if len(shapes["visual"]) != 3 or not (has_bands or has_samples):
             raise InputError(f"the sync model reads pixels and log-mel bands, not streams of {dict(shapes)}")
         return (SmallNetwork if self.kind == "small" else PaperNetwork)(self.width, shapes)
 
@@ -82,7 +86,7 @@ class SyncModel(Model):
         if is_first or curriculum.keep_other_videos:
             logits, own = self._against_all(visual, audio, used, same_video=not is_first)
         else:
-            logits = self.network.compare(visual, audio).masked_fill(~used[:, None], delays.ABSENT)
+            logits = self.network.compare(visual, audio).masked_fill(~used[:, None], ABSENT)
             own = torch.arange(at.shape[1], device=at.device).expand_as(at)
         return masked_mean(-logits.log_softmax(2).gather(2, own[..., None]), used).mean()
 
@@ -99,7 +103,7 @@ class SyncModel(Model):
         if not same_video:
             is_other = columns // n_windows != own[..., None] // n_windows
             allowed = allowed & (is_other | (columns == own[..., None]))
-        return logits.view(*used.shape, -1).masked_fill(~allowed, delays.ABSENT), own
+        return logits.view(*used.shape, -1).masked_fill(~allowed, ABSENT), own
 
     def emit(self, batch: Batch) -> dict[str, Tensor]:
         """All with the clip's constant offset removed. The softmax of `delays` is S(i, ·)."""
@@ -111,7 +115,7 @@ class SyncModel(Model):
         whole = (frames >= WINDOW_FRAMES // 2) & (frames < batch.lengths[:, None] - WINDOW_FRAMES // 2)
         speech = delays.speaking(batch.streams["audio"], batch.mask) & whole
         offsets = delays.constant_offset(logits, speech)
-        logits = delays.recentre(logits, offsets)
+        logits = recentre(logits, offsets)
         sounds = delays.advance(audio.float().mean(2), offsets, batch.lengths)
         return {
             "delays": logits,

@@ -7,9 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from avforensics.errors import InputError
 from avforensics.features.log_mel import N_BANDS
-from avforensics.methods.frames import along, masked_mean
+from avforensics.nn.frames import along, masked_mean
 
 Pair = int | tuple[int, int]
 JITTER_PX = 4  # pixels cut from each side of a stored frame; training moves the cut
@@ -30,7 +29,7 @@ def _along_time(blocks: nn.ModuleList, planes: Tensor, mask: Tensor) -> Tensor:
     return hidden.permute(0, 2, 3, 1).flatten(2)
 
 
-def _jitter(frames: Tensor, draws: Tensor | None) -> Tensor:
+def jitter(frames: Tensor, draws: Tensor | None) -> Tensor:
     """Cut the border of `[B, T, H, W]`; in training at a random place, mirrored half of the time."""
     height, width = (size - 2 * JITTER_PX for size in frames.shape[2:])
     if draws is None:
@@ -44,6 +43,14 @@ def _jitter(frames: Tensor, draws: Tensor | None) -> Tensor:
     return cut.unflatten(2, (height, width))
 
 
+def luma(frames: Tensor) -> Tensor:
+    """`[..., 1]` grey or `[..., 3]` RGB to `[...]` grey levels (BT.601)."""
+    if frames.shape[-1] == 1:
+        return frames[..., 0]
+    with torch.autocast(frames.device.type, enabled=False):
+        return frames.float() @ torch.tensor([0.299, 0.587, 0.114], device=frames.device)
+
+
 def _typical(values: Tensor, mask: Tensor) -> Tensor:
     """The `[B, T]` mask of the middle two fifths of each clip's frames, by value."""
     rank = values.masked_fill(~mask, torch.inf).argsort(dim=1, stable=True).argsort(1)
@@ -51,40 +58,47 @@ def _typical(values: Tensor, mask: Tensor) -> Tensor:
     return (rank >= 3 * lengths // 10) & (rank < lengths - 3 * lengths // 10)
 
 
+def pixel_planes(grey: Tensor, mask: Tensor, squashed: bool = False) -> Tensor:
+    """`[B * T, 4, H, W]`: a frame, its sharpness against the rest of the clip, and its change both ways.
+
+    `squashed` bounds the change, so that a generator's faint flicker is not lost beside the lips' motion.
+    """
+    grey = grey - grey.mean((2, 3), keepdim=True, dtype=torch.float32)
+    spread = masked_mean(torch.linalg.vector_norm(grey, dim=(2, 3)), mask) / grey[0, 0].numel() ** 0.5
+    grey /= spread[..., None, None] + 1
+    detail = torch.zeros_like(grey)
+    laplacian = detail[..., 1:-1, 1:-1].add_(grey[..., 1:-1, 1:-1], alpha=4)
+    laplacian.sub_(grey[..., 2:, 1:-1]).sub_(grey[..., :-2, 1:-1])
+    laplacian.sub_(grey[..., 1:-1, 2:]).sub_(grey[..., 1:-1, :-2])
+    detail.abs_().add_(0.03).log_()
+    # Against a plain mean, a soft forgery would make the real frames look sharp, and clip labels
+    # cannot tell which of the two is the edit.
+    detail -= masked_mean(detail, _typical(detail.mean((2, 3)), mask))
+    change = grey.diff(dim=1).mul_(4 * mask[:, 1:, None, None])
+    if squashed:
+        change /= change.abs().add_(0.6)
+    # Filled in place and in the convolution's own type: these copies cost as much as the convolutions.
+    kind = grey.device.type
+    dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else grey.dtype
+    planes = grey.new_empty(*grey.shape, 4, dtype=dtype)
+    planes[..., 0], planes[..., 1] = grey.mul_(0.5), detail
+    planes[:, 1:, ..., 2] = planes[:, :-1, ..., 3] = change  # both ways, or the evidence would lag
+    planes[:, 0, ..., 2] = planes[:, -1, ..., 3] = 0
+    return planes.flatten(0, 1).permute(0, 3, 1, 2)
+
+
 class PixelStem(nn.Module):
-    """Three convolutions on a grey frame, its change, and its sharpness against the rest of the clip."""
+    """Three convolutions on `pixel_planes`."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        if shape[2] != 1:
-            raise InputError("this method reads grey pixels or encoder features, not colour frames")
         self.blocks = nn.Sequential(
             conv_block(4, 32, 4, 4, 0), conv_block(32, 32, 3, 2, 1), conv_block(32, 48, 3, 2, 1)
         )
         self.n_out = 48 * math.prod(math.ceil((size - 2 * JITTER_PX) // 4 / 4) for size in shape[:2])
 
     def forward(self, frames: Tensor, mask: Tensor, draws: Tensor | None) -> Tensor:
-        grey = _jitter(frames[..., 0], draws).float()
-        grey -= grey.mean((2, 3), keepdim=True)
-        spread = masked_mean(torch.linalg.vector_norm(grey, dim=(2, 3)), mask) / grey[0, 0].numel() ** 0.5
-        grey /= spread[..., None, None] + 1
-        detail = torch.zeros_like(grey)
-        laplacian = detail[..., 1:-1, 1:-1].add_(grey[..., 1:-1, 1:-1], alpha=4)
-        laplacian.sub_(grey[..., 2:, 1:-1]).sub_(grey[..., :-2, 1:-1])
-        laplacian.sub_(grey[..., 1:-1, 2:]).sub_(grey[..., 1:-1, :-2])
-        detail.abs_().add_(0.03).log_()
-        # Against a plain mean, a soft forgery would make the real frames look sharp, and clip labels
-        # cannot tell which of the two is the edit.
-        detail -= masked_mean(detail, _typical(detail.mean((2, 3)), mask))
-        change = grey.diff(dim=1).mul_(4 * mask[:, 1:, None, None])
-        # Filled in place and in the convolution's own type: these copies cost as much as the convolutions.
-        kind = grey.device.type
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else grey.dtype
-        planes = grey.new_empty(*grey.shape, 4, dtype=dtype)
-        planes[..., 0], planes[..., 1] = grey.mul_(0.5), detail
-        planes[:, 1:, ..., 2] = planes[:, :-1, ..., 3] = change  # both ways, or the evidence would lag
-        planes[:, 0, ..., 2] = planes[:, -1, ..., 3] = 0
-        planes = planes.flatten(0, 1).permute(0, 3, 1, 2)
+        planes = pixel_planes(jitter(luma(frames), draws), mask)
         return self.blocks(planes).permute(0, 2, 3, 1).reshape(*mask.shape, -1)
 
 
@@ -133,7 +147,7 @@ class VectorStem(nn.Module):
 
 
 class Stem(nn.Module):
-    """The stem that suits a stream: `[D]` features, `[4, bands]` log-mel or `[H, W, 1]` pixels a frame."""
+    """The stem that suits a stream: `[D]` features, `[4, bands]` log-mel or `[H, W, C]` pixels a frame."""
 
     def __init__(self, shape: tuple[int, ...], width: int) -> None:
         super().__init__()

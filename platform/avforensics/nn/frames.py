@@ -1,11 +1,8 @@
 """Masked operations along time, shared by the methods."""
 
-from collections.abc import Callable
-
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
-
-from avforensics.methods.base import Batch
 
 
 def along(mask: Tensor, like: Tensor) -> Tensor:
@@ -19,6 +16,16 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     with torch.autocast(values.device.type, enabled=False):
         mean = weights[:, None] @ values.reshape(*mask.shape, -1)
     return mean.view(len(values), 1, *values.shape[2:])
+
+
+def masked_median(values: Tensor, mask: Tensor) -> Tensor:
+    """`[B, T, C]` to `[B, 1, C]`, the lower middle value of each channel."""
+    return values.masked_fill(~mask[..., None], torch.nan).nanmedian(1, keepdim=True).values
+
+
+def band(values: Tensor, reach: int) -> Tensor:
+    """`[B, T, C]` to `[B, T, C, 2 * reach + 1]`: the frames round each frame."""
+    return F.pad(values, (0, 0, reach, reach)).unfold(1, 2 * reach + 1, 1)
 
 
 def sum_over_workers(values: Tensor) -> Tensor:
@@ -51,25 +58,12 @@ class TimeConv(nn.Conv1d):
         return super().forward((values * mask[..., None]).transpose(1, 2)).transpose(1, 2)
 
 
-def windowed(
-    function: Callable[[Batch], dict[str, Tensor]], batch: Batch, window: int, context: int
-) -> dict[str, Tensor]:
-    """Run a per-frame function on windows of a long batch, so that its cost is linear in length.
+class TimeNorm(nn.Module):
+    """Batch normalisation of `[B, T, C]`."""
 
-    Each frame comes from a window in which it has `context` frames on both sides, or the clip's end.
-    Windows start at the same frames whatever a clip is batched with.
-    """
-    if batch.n_frames <= window:
-        return function(batch)
-    stride = window - 2 * context
-    merged: dict[str, Tensor] = {}
-    for start in range(0, batch.n_frames - 2 * context, stride):
-        end = min(start + window, batch.n_frames)
-        first = context if start else 0
-        # A clip that the last window held to its end is finished.
-        unfinished = batch.lengths > (start + 2 * context if start else 0)
-        for name, values in function(batch.window(start, end)).items():
-            if name not in merged:
-                merged[name] = values.new_zeros(len(values), batch.n_frames, *values.shape[2:])
-            merged[name][unfinished, start + first : end] = values[unfinished, first:]
-    return merged
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm1d(width)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.norm(values.flatten(0, 1)).view_as(values)

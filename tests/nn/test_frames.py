@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from avforensics.methods.base import Batch
-from avforensics.methods.frames import masked_mean, windowed
+from avforensics.methods.windows import windowed
+from avforensics.nn.frames import masked_mean
 
 
 def neighbours(batch):

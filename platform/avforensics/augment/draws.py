@@ -58,3 +58,8 @@ def apply_one(values: Tensor, recipes: Sequence[Recipe], choice: Tensor, draws: 
         if len(rows := (choice == index).nonzero()[:, 0]):
             values[rows] = recipe(values[rows], Draws(numbers[rows]))
     return values
+
+
+def apply_where(values: Tensor, recipe: Recipe, wanted: Tensor, draws: Draws) -> Tensor:
+    """Put the wanted rows through a recipe, in place."""
+    return apply_one(values, [recipe], wanted.long() - 1, draws)

@@ -1,4 +1,4 @@
-"""Ways to remake `[N, samples]` of speech, and to spoil a whole recording.
+"""Ways to remake `[N, samples]` of speech, and to degrade a whole recording.
 
 Each remake removes something that generators also lose. Its strength is drawn from a wide range, so that the
 model learns what natural speech has rather than the mark of one vocoder.
@@ -7,8 +7,9 @@ model learns what natural speech has rather than the mark of one vocoder.
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torchaudio.functional import melscale_fbanks
 
-from avforensics.methods.fused.draws import Draws, Recipe
+from avforensics.augment.draws import Draws, Recipe
 from avforensics.timeline import SAMPLE_RATE, SAMPLES_PER_FRAME
 
 N_FFT, HOP = 512, 128
@@ -40,14 +41,6 @@ def _hertz(n_bins: int, device: torch.device) -> Tensor:
 def _wander(n_steps: int, n_knots: int, draws: Draws) -> Tensor:
     """`[N, n_steps]`, a slow random curve."""
     return F.interpolate(draws.normal(1, n_knots), n_steps, mode="linear", align_corners=True)[:, 0]
-
-
-def play_at(audio: Tensor, rate: Tensor) -> Tensor:
-    """At `[N, 1]` times the speed, in as many samples."""
-    n = audio.shape[1]
-    places = (torch.arange(n, device=audio.device, dtype=torch.float64) * rate).clamp(max=n - 2)
-    before = places.long()
-    return audio.gather(1, before).lerp(audio.gather(1, before + 1), (places - before).float())
 
 
 def rephase(audio: Tensor, draws: Draws) -> Tensor:
@@ -85,44 +78,31 @@ def revoice(audio: Tensor, draws: Draws) -> Tensor:
     return _istft(envelope * (_stft(pulses) * voiced + _stft(_white(audio, draws)) * (1 - voiced)))
 
 
-def repitch(audio: Tensor, draws: Draws) -> Tensor:
-    """Played faster or slower: another pitch, and the formants of another throat."""
-    return play_at(audio, (draws.uniform(0.08, 0.35, 2) * torch.where(draws.chance(0.5, 2), 1, -1)).exp())
-
-
 def smear(audio: Tensor, draws: Draws) -> Tensor:
-    """Magnitudes averaged over time and frequency, as a regression onto spectrograms gives them."""
+    """Log-mel bands smoothed over time and frequency, as a model that regresses onto them gives them."""
     spectra = _stft(audio)
-    magnitude = spectra.abs() + TINY
-    blurred = F.avg_pool2d(magnitude.log()[:, None], (5, 7), 1, (2, 3), count_include_pad=False)[:, 0]
-    return _istft(spectra.sgn() * magnitude.log().lerp(blurred, draws.uniform(0.7, 1.3, 3)).exp())
+    filters = melscale_fbanks(spectra.shape[1], 0, SAMPLE_RATE / 2, 80, SAMPLE_RATE, None, "slaney")
+    filters = filters.to(audio.device)
+    bands = ((filters / filters.sum(0)).T @ spectra.abs() + 2e-4 * rms(audio)[..., None]).log()
+    smooth = _blurred(_blurred(bands, draws.log_uniform(0.8, 3, 3)).mT, draws.log_uniform(0.3, 1.5, 3)).mT
+    return _istft(spectra * (filters @ ((smooth - bands) * draws.uniform(0.7, 1.3, 3))).exp())
 
 
-def recolour(audio: Tensor, draws: Draws) -> Tensor:
-    """Another microphone, bandwidth and room."""
-    spectrum = torch.fft.rfft(audio)
-    hertz = _hertz(spectrum.shape[1], audio.device)
-    gain = (_wander(len(hertz), 12, draws) * draws.uniform(0.4, 1.2, 2)).exp()
-    gain = gain * ((draws.uniform(3000, 14000, 2) - hertz) / 100).sigmoid()
-    decay = (-torch.arange(audio.shape[1], device=audio.device) / draws.log_uniform(10, 600, 2)).exp()
-    echo = F.normalize(_white(audio, draws) * decay) * draws.uniform(0, 1.5, 2)
-    return torch.fft.irfft(spectrum * gain * (1 + torch.fft.rfft(echo)))
+def _blurred(values: Tensor, sigma: Tensor) -> Tensor:
+    """Along the last axis of `[N, K, steps]`, by a Gaussian of `[N, 1, 1]` steps."""
+    weights = (-(torch.arange(-8, 9, device=values.device) / sigma).square() / 2).clamp(min=-30).softmax(2)
+    padded = F.pad(values, (8, 8), "replicate")
+    return F.conv1d(padded.transpose(0, 1), weights, groups=len(values)).transpose(0, 1)
 
 
-def roughen(audio: Tensor, draws: Draws) -> Tensor:
-    """Noise that follows the signal, as from a coarse codec, over a floor of its own."""
-    spectra = _stft(audio)
-    grain = _stft(_white(audio, draws)) / (0.375 * N_FFT) ** 0.5
-    floor = draws.log_uniform(0.002, 0.2, 3) * spectra.abs().mean((1, 2), keepdim=True)
-    return _istft(spectra + grain * (spectra.abs() * draws.uniform(0.4, 1.5, 3) + floor))
-
-
-REMAKES: dict[str, Recipe] = {
-    recipe.__name__: recipe for recipe in (rephase, revoice, repitch, smear, recolour, roughen)
+# Each with its share of the edits; the rest are plain splices. On held-out people, a model that has seen only
+# `smear` finds real generators three times as well as one that has seen only either of the others.
+REMAKES: dict[str, tuple[Recipe, float]] = {
+    recipe.__name__: (recipe, share) for recipe, share in ((smear, 0.8), (revoice, 0.08), (rephase, 0.06))
 }
 
 
-def spoil(audio: Tensor, level: Tensor, share: float, draws: Draws) -> Tensor:
+def degrade(audio: Tensor, level: Tensor, share: float, draws: Draws) -> Tensor:
     """Tilt every recording's spectrum, and add white or dull noise, 5 to 40 dB below `level`, to some."""
     noise = _white(audio, draws)
     noise = noise + F.pad(noise, (1, -1)) * draws.uniform(-0.5, 1, 2).clamp(min=0)
