@@ -3,6 +3,7 @@ import torch
 
 from avforensics.augment import audio as sounds
 from avforensics.augment import video
+from avforensics.augment.autoencoder import MelAutoencoder
 from avforensics.augment.draws import Draws
 from avforensics.augment.edits import Edits
 from avforensics.errors import InputError
@@ -14,6 +15,8 @@ from avforensics.methods.base import N_DRAWS
 N_CLIPS = 24
 FULL, REAL = torch.full((N_CLIPS,), 60), torch.ones(N_CLIPS, dtype=torch.bool)
 RECIPES = {name: recipe for name, (recipe, _) in (sounds.REMAKES | video.REMAKES).items()}
+NEURAL = MelAutoencoder().requires_grad_(False).remake
+RECIPES["autoencode"] = NEURAL
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +33,7 @@ def numbers():
 
 def edit(frames, audio, lengths, real, draws, **settings):
     frames, audio = frames.clone(), audio.clone()
-    return frames, audio, Edits(**settings).apply(frames, audio, lengths, real, Draws(draws))
+    return frames, audio, Edits(**settings).apply(frames, audio, lengths, real, NEURAL, Draws(draws))
 
 
 @pytest.mark.parametrize("without", [(), ("soften", "rephase"), tuple(RECIPES)])
@@ -57,7 +60,7 @@ def test_a_clips_edits_do_not_depend_on_its_batch(clean):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_changes_its_input_and_survives_a_blank_one(clean, name):
-    values = clean[1][:3, 20:40].flatten(1) if name in sounds.REMAKES else clean[0][:3, 20:40]
+    values = clean[1][:3, 20:40].flatten(1) if name not in video.REMAKES else clean[0][:3, 20:40]
     remade = RECIPES[name](values.clone(), Draws(numbers()[:3]))
     assert remade.shape == values.shape
     assert ((remade - values).flatten(1).std(1) > 0.002 * values.std()).all()
@@ -69,6 +72,18 @@ def test_compression_keeps_the_picture_and_drops_a_faint_flicker(clean):
     assert 0.1 < (video.compress(frames, Draws(numbers()[:4])) - frames).std() < 4
     flicker = 0.1 * torch.randn(frames.shape, generator=torch.Generator().manual_seed(0))
     assert video.compress(frames[:, :1] + flicker, Draws(numbers()[:4])).diff(dim=1).abs().max() < 1e-3
+
+
+def test_the_autoencoder_learns_to_give_speech_back(clean):
+    torch.manual_seed(0)
+    model, losses = MelAutoencoder(), []
+    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
+    for _ in range(60):
+        losses.append(model.loss(clean[1][:2], FULL[:2], Draws(torch.rand(2, 2))).mean())
+        optimizer.zero_grad()
+        losses[-1].backward()
+        optimizer.step()
+    assert sum(losses[-5:]) < 0.6 * sum(losses[:5])
 
 
 def test_a_silent_clip_gets_no_audio_label(clean):

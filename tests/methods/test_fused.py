@@ -6,6 +6,7 @@ import torch
 from avforensics.config import build, compose
 from avforensics.methods.base import TRUE_STREAMS, TRUTH, Batch, Detections
 from avforensics.methods.fused import format1, synchrony
+from avforensics.methods.sync_anomaly.scoring import Scoring
 from avforensics.nn.segments import INSIDE, Posterior
 from avforensics.training.batches import Feed
 
@@ -63,6 +64,24 @@ def test_training_starts_on_the_real_clips(lab):
 def test_gem_tfl_reads_the_edit_encoder_on_real_data_unless_given_other_features(overrides, first):
     stage = build(compose(overrides.split())["method"], "method").stages()[0]
     assert stage.name == first and stage.real_only == (first == "encoder") and not stage.teachers()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "has_traces"),
+    [("method=sync_anomaly", True), ("method=sync_anomaly profile=cpu", False), ("study=sweep_pca", False)],
+)
+def test_sync_anomaly_adds_the_encoders_traces_on_real_data(overrides, has_traces):
+    stages = build(compose(["data=lavdf", "data.root=x", *overrides.split()])["method"], "method").stages()
+    assert ("traces" in stages[-1].inputs()) == has_traces and all(stage.real_only for stage in stages)
+
+
+def test_traces_that_last_the_whole_clip_are_not_forgiven():
+    raised, speech = torch.full((1, 60), 2.0), torch.ones(1, 60, dtype=torch.bool)
+    batch = Batch({"speech": speech, "traces": raised, "delays_surprise": raised}, torch.tensor([60]))
+    evidence = [
+        Scoring({name: 1.0}).build({}).evidence(batch)[0, 30] for name in ("traces", "delays_surprise")
+    ]
+    assert evidence == [2, 0]
 
 
 @pytest.mark.parametrize(("peak", "sureness", "expected"), [(3, 5, 3), (-7, 5, -7), (0, 5, 0), (1, 0.1, 0)])

@@ -34,7 +34,7 @@ class ToyModel(Model):
         return {"delays": -(torch.arange(31.0) - 15).abs().expand(*batch.mask.shape, -1) / 2}
 
     def detect(self, batch):
-        mouth = batch.streams["visual"][:, :, 20:34, 24:40].float().mean((2, 3, 4))
+        mouth = batch.streams["visual"][:, :, 32:46, 32:48].float().mean((2, 3, 4))
         scores = ((mouth - 190) / 20).sigmoid() * batch.mask
         found = kernels.propose(scores[..., None], (0.5,), batch.lengths, max_proposals=10)
         ones = torch.ones(len(scores))

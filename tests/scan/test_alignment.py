@@ -183,7 +183,7 @@ def test_a_refusal_is_asked_for_once_and_leaves_the_built_in_network(hub):
     [
         "faces=align",
         "data=lavdf data.root=. profile=cpu faces=align",
-        "data=lavdf data.root=. faces=track visual=cpu",
+        "data=lavdf data.root=. faces=find",
     ],
 )
 def test_some_settings_never_download(hub, overrides):

@@ -105,7 +105,7 @@ def test_default_pixels_find_a_mouth_that_lies_higher(head, film):
 
 def test_the_faces_setting_tracks_and_has_features_of_its_own(head, wall, film, toy):
     tracked, usual = extractors_of(compose(["faces=track"])), extractors_of(compose())
-    assert usual["visual"] == Pixels() and key_of(tracked["visual"]) != key_of(Pixels())
+    assert usual["visual"].view().faces == "find" and key_of(tracked["visual"]) != key_of(usual["visual"])
     assert Run(toy.folder, faces="track").extractors == tracked
     with pytest.raises(DecodeError, match="no face"):
         list(decode(tracked, film(replace(head(), frames=np.zeros_like(head().frames)))))

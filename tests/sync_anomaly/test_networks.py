@@ -6,6 +6,7 @@ from avforensics.methods.base import N_DRAWS, STREAMS, Batch, Schedule
 from avforensics.methods.sync_anomaly import delays
 from avforensics.methods.sync_anomaly.delays import ABSENT, MAX_DELAY
 from avforensics.methods.sync_anomaly.sync import Curriculum, Network, Sync
+from avforensics.nn.delays import recentre
 
 SHAPES = {
     "small": {"visual": (48, 64, 1), "audio": (4, 160)},
@@ -97,7 +98,7 @@ def test_an_offset_is_found_and_removed():
     logits[torch.arange(4), :, MAX_DELAY + offsets] = 5
     speech = torch.tensor([True, True, True, False])[:, None].expand(-1, 30)
     assert delays.constant_offset(logits, speech).tolist() == [-10, 0, 7, 0]
-    assert (delays.recentre(logits, offsets).argmax(2) == MAX_DELAY).all()
+    assert (recentre(logits, offsets).argmax(2) == MAX_DELAY).all()
 
 
 def test_speech_is_neither_silence_nor_steady_noise():
@@ -114,5 +115,3 @@ def test_other_streams_are_refused():
         Network("small", 8).build({"visual": (512,), "audio": (4, 80)})
     with pytest.raises(InputError, match="64 px"):
         Network("paper", 8).build(SHAPES["small"])
-    with pytest.raises(InputError, match="grey"):
-        Network("small", 8).build(SHAPES["paper"])

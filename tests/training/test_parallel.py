@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from functools import partial
 from unittest.mock import patch
 
@@ -51,10 +51,11 @@ def trained(make_lab, tmp_path_factory):
         for n_workers in (1, 2)
     }
 
-    def without_noise():
+    def without_noise(name):
         """Each worker draws its own dropout and noise, which are alike in distribution only."""
         stack = ExitStack()
-        stack.enter_context(patch.multiple(torch, randn=torch.zeros, randn_like=torch.zeros_like))
+        if name == "sync_anomaly":
+            stack.enter_context(patch.multiple(torch, randn=torch.zeros, randn_like=torch.zeros_like))
         stack.enter_context(patch("torch.nn.functional.dropout", lambda values, *args, **options: values))
         return stack
 
@@ -67,7 +68,7 @@ def trained(make_lab, tmp_path_factory):
         with fp32, damped, patch("avforensics.training.stages.PART_CLIPS", 5):
             for name, (trial, data) in jobs[n_workers].items():
                 try:
-                    with without_noise() if name in ("sync_anomaly", "fused") else nullcontext():
+                    with without_noise(name):
                         trial.complete(data, Worker(rank=rank, n_workers=n_workers))
                 except DivergedError as error:
                     (folder / f"{name}-{rank}-of-{n_workers}").write_text(str(error))

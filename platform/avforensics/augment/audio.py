@@ -4,6 +4,8 @@ Each remake removes something that generators also lose. Its strength is drawn f
 model learns what natural speech has rather than the mark of one vocoder.
 """
 
+from functools import cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,7 +14,7 @@ from torchaudio.functional import melscale_fbanks
 from avforensics.augment.draws import Draws, Recipe
 from avforensics.timeline import SAMPLE_RATE, SAMPLES_PER_FRAME
 
-N_FFT, HOP = 512, 128
+N_FFT, HOP, N_BANDS = 512, 128, 80
 TINY = 1e-6
 
 
@@ -78,14 +80,29 @@ def revoice(audio: Tensor, draws: Draws) -> Tensor:
     return _istft(envelope * (_stft(pulses) * voiced + _stft(_white(audio, draws)) * (1 - voiced)))
 
 
+@cache
+def _mel_filters(device: torch.device) -> Tensor:
+    return melscale_fbanks(N_FFT // 2 + 1, 0, SAMPLE_RATE / 2, N_BANDS, SAMPLE_RATE, None, "slaney").to(
+        device
+    )
+
+
+def log_mel(audio: Tensor) -> Tensor:
+    """`[N, bands, steps]`, on the grid that `refilter` takes."""
+    filters = _mel_filters(audio.device)
+    return ((filters / filters.sum(0)).T @ _stft(audio).abs() + 2e-4 * rms(audio)[..., None]).log()
+
+
+def refilter(audio: Tensor, change: Tensor) -> Tensor:
+    """The audio with its log-mel bands changed by so much, and its own phases: a vocoder with no faults."""
+    return _istft(_stft(audio) * (_mel_filters(audio.device) @ change).exp())
+
+
 def smear(audio: Tensor, draws: Draws) -> Tensor:
     """Log-mel bands smoothed over time and frequency, as a model that regresses onto them gives them."""
-    spectra = _stft(audio)
-    filters = melscale_fbanks(spectra.shape[1], 0, SAMPLE_RATE / 2, 80, SAMPLE_RATE, None, "slaney")
-    filters = filters.to(audio.device)
-    bands = ((filters / filters.sum(0)).T @ spectra.abs() + 2e-4 * rms(audio)[..., None]).log()
+    bands = log_mel(audio)
     smooth = _blurred(_blurred(bands, draws.log_uniform(0.8, 3, 3)).mT, draws.log_uniform(0.3, 1.5, 3)).mT
-    return _istft(spectra * (filters @ ((smooth - bands) * draws.uniform(0.7, 1.3, 3))).exp())
+    return refilter(audio, (smooth - bands) * draws.uniform(0.7, 1.3, 3))
 
 
 def _blurred(values: Tensor, sigma: Tensor) -> Tensor:
@@ -95,10 +112,10 @@ def _blurred(values: Tensor, sigma: Tensor) -> Tensor:
     return F.conv1d(padded.transpose(0, 1), weights, groups=len(values)).transpose(0, 1)
 
 
-# Each with its share of the edits; the rest are plain splices. On held-out people, a model that has seen only
-# `smear` finds real generators three times as well as one that has seen only either of the others.
+# Each with its share of the edits. On held-out people, a model that has seen only `smear` finds real
+# generators three times as well as one that has seen only either of the others.
 REMAKES: dict[str, tuple[Recipe, float]] = {
-    recipe.__name__: (recipe, share) for recipe, share in ((smear, 0.8), (revoice, 0.08), (rephase, 0.06))
+    recipe.__name__: (recipe, share) for recipe, share in ((smear, 0.45), (revoice, 0.06), (rephase, 0.05))
 }
 
 

@@ -1,6 +1,7 @@
 """Dense labels for free: a real clip is remade as a generator might, and stretches of that are spliced in."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from avforensics.augment import audio as sounds
 from avforensics.augment import video
-from avforensics.augment.draws import Draws, apply_one, apply_where
+from avforensics.augment.draws import Draws, Recipe, apply_one, apply_where
 from avforensics.errors import InputError
 from avforensics.timeline import SAMPLES_PER_FRAME
 
@@ -16,7 +17,8 @@ STREAM_DRAWS = 90
 LONG_SHARE = 0.08  # of the edits: their length is drawn up to the clip's
 GAP_FRAMES = 3  # between two edits
 FAR_FRAMES = 12  # a shift of the sound beyond this is dubbing, not a recording's offset
-OTHER_MOUTH, PLAIN_SPLICE = 0.45, 0.06  # shares of the edits that take material from another moment
+OTHER_MOUTH, PLAIN_SPLICE = 0.45, 0.04  # shares of the edits that take material from another moment
+NEURAL, NEURAL_SHARE = "autoencode", 0.4  # the recipe that a `MelAutoencoder` gives, of the edits to sound
 IN_PLACE = 0.7  # share of the remade sound that stays where it was
 
 
@@ -29,18 +31,23 @@ class Edits:
     without: tuple[str, ...] = ()  # recipes to leave out
 
     def __post_init__(self) -> None:
-        known = [*sounds.REMAKES, *video.REMAKES]
+        known = [NEURAL, *sounds.REMAKES, *video.REMAKES]
         if unknown := set(self.without) - set(known):
             raise InputError(f"no recipe named {unknown.pop()!r}; there are: {', '.join(known)}")
         if not (0 <= self.share <= 1 and 0 <= self.whole <= 1 and 1 <= self.min_frames <= self.max_frames):
             raise InputError(f"share and whole must lie in [0, 1], and min_frames in [1, max_frames]: {self}")
 
-    def apply(self, frames: Tensor, audio: Tensor, lengths: Tensor, real: Tensor, draws: Draws) -> Tensor:
+    def apply(
+        self, frames: Tensor, audio: Tensor, lengths: Tensor, real: Tensor, neural: Recipe, draws: Draws
+    ) -> Tensor:
         """Edit `[B, T, H, W]` and `[B, T, samples]` in place. Gives `[B, 2, T]`: where each was edited."""
         edited = torch.zeros(len(audio), 2, audio.shape[1], dtype=torch.bool, device=audio.device)
         loudness = audio.std(2)
         can_edit = real & (lengths >= 4 * self.min_frames)
-        streams = (frames, self._edit_frames, can_edit), (audio, self._edit_audio, can_edit & loudness.any(1))
+        streams = (
+            (frames, partial(self._edit_frames), can_edit),
+            (audio, partial(self._edit_audio, neural), can_edit & loudness.any(1)),
+        )
         for stream, (values, edit, allowed) in enumerate(streams):
             rows = (allowed & draws.chance(self.share)).nonzero()[:, 0]
             own = draws.split(STREAM_DRAWS, rows)
@@ -88,9 +95,10 @@ class Edits:
         return old.lerp(new, video.ellipse(old, 0.36, 0.66, draws) * spans.any(1)[..., None, None])
 
     def _edit_audio(
-        self, old: Tensor, spans: Tensor, lengths: Tensor, is_whole: Tensor, draws: Draws
+        self, neural: Recipe, old: Tensor, spans: Tensor, lengths: Tensor, is_whole: Tensor, draws: Draws
     ) -> Tensor:
-        recipes = [pair for name, pair in sounds.REMAKES.items() if name not in self.without]
+        named = sounds.REMAKES | {NEURAL: (neural, NEURAL_SHARE)}
+        recipes = [pair for name, pair in named.items() if name not in self.without]
         choice = draws.index(
             old.new_tensor([*(share for _, share in recipes), PLAIN_SPLICE]).expand(len(old), -1)
         )

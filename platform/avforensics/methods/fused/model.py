@@ -9,6 +9,7 @@ from torch import Tensor
 
 from avforensics.augment import audio as sounds
 from avforensics.augment import video
+from avforensics.augment.autoencoder import MelAutoencoder
 from avforensics.augment.draws import Draws, apply_where
 from avforensics.methods.base import STREAMS, TRUE_STREAMS, TRUTH, Batch, Detections, Model
 from avforensics.methods.fused.network import Network
@@ -38,6 +39,7 @@ class FusedModel(Model):
         super().__init__()
         self.settings = settings
         self.network = Network(settings.face, settings.speech, settings.width)
+        self.autoencoder = MelAutoencoder()
 
     def adopt(self, weights: dict[str, dict[str, Tensor]]) -> None:
         if name := self.settings.face.model:
@@ -60,7 +62,9 @@ class FusedModel(Model):
         with torch.autocast(batch.lengths.device.type, enabled=False):
             grey = luma(batch.streams["visual"]).to(torch.float32, copy=True)
             audio = batch.streams["audio"].to(torch.float32, copy=True)
-            edited = settings.edits.apply(grey, audio, batch.lengths, batch.labels == 0, draws)
+            edited = settings.edits.apply(
+                grey, audio, batch.lengths, batch.labels == 0, self.autoencoder.remake, draws
+            )
             grey = video.degrade(grey, settings.degraded, draws)
             chance = settings.compressed * torch.where(edited[:, 0].any(1), 1, 0.5) * (1 - batch.labels / 2)
             grey = apply_where(grey, video.compress, draws.uniform() < chance, draws)
@@ -69,6 +73,9 @@ class FusedModel(Model):
         return replace(batch, streams=batch.streams | streams), edited
 
     def loss(self, batch: Batch, progress: float) -> Tensor:
+        assert batch.labels is not None and batch.draws is not None
+        remaking = self.autoencoder.loss(batch.streams["audio"], batch.lengths, Draws(batch.draws[:, -2:]))
+        remaking = remaking * (1 - batch.labels)
         batch, edited = self.augment(batch)
         found, mask = self(batch), batch.mask
         logits, whole_logits = found["logits"], self.network.whole_logits(found["absolute"], mask)
@@ -91,7 +98,7 @@ class FusedModel(Model):
         speech = F.max_pool1d(speech_of(batch.streams["audio"], mask).float(), 5, 1, 2) > 0
         untouched = mask & speech & (F.max_pool1d(forged.amax(2), 5, 1, 2) < 0.5)
         sync = masked_mean(-found["delays"][..., MAX_DELAY], untouched)[:, 0]
-        return (loss + self.settings.sync_weight * sync).mean()
+        return (loss + self.settings.sync_weight * sync + remaking).mean()
 
     def _targets(self, batch: Batch, edited: Tensor, posterior: Posterior) -> tuple[Tensor, Tensor]:
         """Per stream, the segments' targets `[B, 2, T, 3]` and that of being forged throughout `[B, 2]`."""
