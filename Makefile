@@ -11,7 +11,7 @@ setup: .venv/installed
 	touch $@
 
 demo: setup
-	$(BIN)/python experiments/sweep_ema.py 'study.deltas=[1e-4,1e-1]' 'study.betas=[0,0.7,0.9]' output=outputs/demo
+	$(BIN)/python experiments/sweep_ema.py 'study.deltas=[1e-4,1e-1]' 'study.betas=[0,0.7,0.9]' visual=box output=outputs/demo
 
 test: setup
 	$(BIN)/python -m pytest

@@ -60,6 +60,8 @@ def make_lab(tiny, tmp_path_factory):
         output = tmp_path_factory.mktemp("output")
         own_data = any(override.startswith("data=") for override in overrides)
         base = [override for override in tiny if not (own_data and override.startswith("data."))]
+        if any(override.startswith("study.runs=") for override in overrides):  # nothing is trained
+            base = [override for override in base if not override.startswith("profile.")]
         if own_data:  # such files are generated clips too, whose drawn faces have no landmarks
             base += ["profile=cpu", "faces=find"]
         return LocalLab(Settings.of(compose([*base, f"output={output}", *overrides])))

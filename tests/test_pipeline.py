@@ -122,11 +122,17 @@ def test_a_short_training_localizes_well_above_chance(make_lab):
     lab = make_lab(
         "method=gem_tfl",
         "data.n_clips=160",
+        "visual=box",
         "profile.gem_tfl.width=32",
         "profile.gem_tfl.phase1.epochs=8",
         "method.phase2.enabled=false",
     )
     assert trained(lab).metrics()["test"]["map"] > 0.4
+
+
+def test_fused_learns_from_clip_labels(make_lab):
+    lab = make_lab("data.n_clips=160", "visual=box", "profile.fused={width:32,epochs:9,batch_size:6}")
+    assert trained(lab).metrics()["test"]["map"] > 0.6
 
 
 def test_an_unreadable_clip_is_listed_and_counted(make_lab, lab, tmp_path):

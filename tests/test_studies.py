@@ -149,6 +149,7 @@ def test_compare_methods_gives_every_method_the_overrides(make_lab):
         "study=sweep_pca method.components=3",
         "study=ablate_features method.mismatch=0.1",
         "study=sweep_robustness study.runs=[run] method.mismatch=0.1",
+        "study=sweep_robustness study.runs=[run] profile.fused.epochs=1",
         "study=search method.schedule.lr=0.1",
     ],
 )

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import pytest
@@ -8,6 +9,9 @@ from avforensics.methods.base import TRUE_STREAMS, TRUTH, Batch, Detections
 from avforensics.methods.fused import format1, synchrony
 from avforensics.methods.sync_anomaly.scoring import Scoring
 from avforensics.nn.segments import INSIDE, Posterior
+from avforensics.run import Run
+from avforensics.run_folder import weights_file
+from avforensics.training import weights
 from avforensics.training.batches import Feed
 
 
@@ -105,3 +109,23 @@ def test_an_offset_is_removed_and_times_stay_those_of_the_file():
         back = format1.restored(found, late, moved.lengths, torch.full((3,), in_audio))
         assert batch.streams[stream].gather(1, back.spans[..., 0].long()).tolist() == [[10]] * 3
         assert ((back.frame_scores == clock).sum(1) == moved.lengths).all()
+
+
+def test_a_run_of_format_one_opens_with_its_own_network(lab, tmp_path):
+    box = {"height": 48, "width": 64, "box": [0.25, 0.52, 0.75, 0.895], "grey": True, "stored": True}
+    method = {"width": 8, "levels": 2, "edits": {"share": 0.9}, "retimed": 0.4}
+    config = {
+        "method": {"_target_": "avforensics.methods.fused.Fused", **method},
+        "visual": {"_target_": "avforensics.features.pixels.Pixels", **box},
+        "audio": {"_target_": "avforensics.features.waveform.Waveform"},
+    }
+    shapes = {"visual": (48, 64, 1), "audio": (640,)}
+    weights.save(
+        format1.FusedFormat1(8, 2, 0.9).build(shapes).state_dict(), weights_file(str(tmp_path), "fused")
+    )
+    description = {"format": 1, "identity": "old", "generated_data": False, "config": config}
+    (tmp_path / "run.json").write_text(json.dumps(description | {"shapes": {"fused": shapes}}))
+    run = Run(tmp_path, "cpu")
+    assert run.extractors["visual"].view().faces == "find"
+    found = run.predict([lab.data().manifest["path"][0]]).row(0, named=True)
+    assert found["error"] is None and 0 < found["score"] < 1 and found["segments"]

@@ -47,7 +47,7 @@ class FaceEncoder(nn.Module):
 
     def forward(self, grey: Tensor, mask: Tensor, draws: Tensor | None) -> Tensor:
         """`[B, T, H, W]` to `[B, T, n_out]`. Draws 0 to 2 shift and mirror the pixels."""
-        maps = self.blocks(pixel_planes(jitter(grey, draws), mask, squashed=True))
+        maps = self.blocks(pixel_planes(jitter(grey, draws), mask, faint=True))
         maps = maps[-1] if isinstance(maps, list) else maps
         cells = maps if maps.shape[2:] == GRID else F.adaptive_avg_pool2d(maps, GRID)
         return cells.permute(0, 2, 3, 1).reshape(*mask.shape, -1).float()

@@ -58,12 +58,14 @@ def _typical(values: Tensor, mask: Tensor) -> Tensor:
     return (rank >= 3 * lengths // 10) & (rank < lengths - 3 * lengths // 10)
 
 
-def pixel_planes(grey: Tensor, mask: Tensor, squashed: bool = False) -> Tensor:
+def pixel_planes(grey: Tensor, mask: Tensor, faint: bool = False) -> Tensor:
     """`[B * T, 4, H, W]`: a frame, its sharpness against the rest of the clip, and its change both ways.
 
-    `squashed` bounds the change, so that a generator's faint flicker is not lost beside the lips' motion.
+    `faint` keeps a generator's faint traces in sight: a step in the skin's brightness is not removed, and the
+    change is bounded, so that a flicker is not lost beside the lips' motion.
     """
-    grey = grey - grey.mean((2, 3), keepdim=True, dtype=torch.float32)
+    brightness = grey.mean((2, 3), keepdim=True, dtype=torch.float32)
+    grey = grey - (masked_mean(brightness, mask) if faint else brightness)
     spread = masked_mean(torch.linalg.vector_norm(grey, dim=(2, 3)), mask) / grey[0, 0].numel() ** 0.5
     grey /= spread[..., None, None] + 1
     detail = torch.zeros_like(grey)
@@ -75,7 +77,7 @@ def pixel_planes(grey: Tensor, mask: Tensor, squashed: bool = False) -> Tensor:
     # cannot tell which of the two is the edit.
     detail -= masked_mean(detail, _typical(detail.mean((2, 3)), mask))
     change = grey.diff(dim=1).mul_(4 * mask[:, 1:, None, None])
-    if squashed:
+    if faint:
         change /= change.abs().add_(0.6)
     # Filled in place and in the convolution's own type: these copies cost as much as the convolutions.
     kind = grey.device.type

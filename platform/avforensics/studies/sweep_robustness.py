@@ -41,7 +41,10 @@ class SweepRobustness:
         grid = {name: [Corruption(name, level) for level in self.levels] for name in self.corruptions}
         grid[NOISE] = [Corruption(NOISE, snr_db) for snr_db in self.snrs_db]
         if self.runs:
-            refuse_overrides(lab.settings.config, OF_TRAINING, "study.runs are trained already")
+            sizes = [f"profile.{name}" for name in lab.settings.config["profile"]]
+            refuse_overrides(
+                lab.settings.config, [*OF_TRAINING, "encoder", *sizes], "study.runs are trained already"
+            )
         runs = {name: storage.absolute(name) for name in self.runs}
         runs = runs or {type(lab.settings.method).__name__: trained_run(lab)}
         inputs = {name: Run(folder, "cpu").extractors for name, folder in runs.items()}

@@ -32,6 +32,7 @@ USUAL_FRAMES = 100  # a longer clip has more chances of a false segment, so its 
 # Log-odds added to a segment of video and of sound, to a wholly forged stream and to a clip. They were
 # chosen on held-out people, on whom the video head is too timid and the others too bold.
 SEGMENT_BIASES, WHOLE_BIAS, CLIP_BIAS = (1.5, -1.0), -0.5, -1.5
+E_STEP_BIASES = (-0.5, -0.5)  # a bias above zero feeds on itself, until every clip holds a forged segment
 
 
 class FusedModel(Model):
@@ -79,7 +80,8 @@ class FusedModel(Model):
         batch, edited = self.augment(batch)
         found, mask = self(batch), batch.mask
         logits, whole_logits = found["logits"], self.network.whole_logits(found["absolute"], mask)
-        targets, whole = self._targets(batch, edited, _posterior(logits, whole_logits, mask))
+        belief = _posterior(logits, whole_logits, mask, E_STEP_BIASES)
+        targets, whole = self._targets(batch, edited, belief)
         forged = (targets[..., INSIDE] + whole[..., None]).clamp(max=1).mT
 
         def per_clip(logits: Tensor, targets: Tensor, weights: Tensor | float) -> Tensor:
@@ -137,9 +139,12 @@ class FusedModel(Model):
         )
 
 
-def _posterior(logits: Tensor, whole_logits: Tensor, mask: Tensor) -> Posterior:
-    biases = logits.new_tensor(SEGMENT_BIASES)
-    return Posterior.of(logits.transpose(1, 2), biases, whole_logits + WHOLE_BIAS, mask)
+def _posterior(
+    logits: Tensor, whole_logits: Tensor, mask: Tensor, biases: tuple[float, float] | None = None
+) -> Posterior:
+    return Posterior.of(
+        logits.transpose(1, 2), logits.new_tensor(biases or SEGMENT_BIASES), whole_logits + WHOLE_BIAS, mask
+    )
 
 
 def _true_frames(batch: Batch, posterior: Posterior) -> Tensor:

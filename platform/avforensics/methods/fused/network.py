@@ -58,8 +58,11 @@ class Network(nn.Module):
 
     def forward(self, grey: Tensor, audio: Tensor, mask: Tensor, draws: Tensor | None) -> dict[str, Tensor]:
         """`features`, `logits` and `absolute` are by frame and stream; `delays` and `offset` are not."""
-        heads, seen = (self.video, self.audio), (self.face(grey, mask, draws), self.speech(audio, mask))
-        relative = [head.relative(x - masked_median(x, mask)) for head, x in zip(heads, seen, strict=True)]
+        heads, seen = (self.video, self.audio), [self.face(grey, mask, draws), self.speech(audio, mask)]
+        # Padding gets the median too. It is far from any face, and would swamp the batch statistics.
+        medians = [masked_median(x, mask) for x in seen]
+        seen = [x.where(mask[..., None], median) for x, median in zip(seen, medians, strict=True)]
+        relative = [head.relative(x - m) for head, x, m in zip(heads, seen, medians, strict=True)]
         absolute = [head.absolute(x).float() + PRIOR_LOGITS[0] for head, x in zip(heads, seen, strict=True)]
         lips, voice = (
             F.normalize(head.to_sync(F.gelu(x), mask).float(), dim=2) * mask[..., None]
