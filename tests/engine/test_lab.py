@@ -226,7 +226,7 @@ def test_asha_stops_poor_points_early_and_a_rerun_trains_nothing(open_lab, searc
         ("{key:method.lad.delta,low:0.5,high:2.0}", "delta must lie in"),
         ("{key:method.lad.delta,low:0.0,high:0.1,log:true}", "a low above 0"),
         ("{key:method.lad.delta,values:[0.1]}", "two or more values"),
-        ("{key:profile.gem_tfl.width,values:[16,32]}", "is the same trial as"),
+        ("{key:profile.gem_tfl.heads,values:[1,2]}", "is the same trial as"),
         ("{key:visual.height,low:16,high:32}", "needs a list of values"),
     ],
 )
