@@ -32,15 +32,6 @@ def test_whispers_first_layer_is_that_of_transformers(whisper):
     torch.testing.assert_close(states[1], theirs, atol=1e-3, rtol=1e-3)
 
 
-def test_only_the_small_network_beside_whisper_learns(whisper):
-    ours = SpeechSettings("any", width=128, pulses=True).build()
-    ours.adopt(whisper[0].state_dict())
-    features = ours(torch.randn(2, 5, 640), torch.ones(2, 5, dtype=torch.bool))
-    features.sum().backward()
-    assert features.shape == (2, 5, ours.n_out)
-    assert all((p.grad is not None) == name.startswith("small.") for name, p in ours.named_parameters())
-
-
 @pytest.mark.parametrize("wrong", [{"width": 64}, {"width": 128, "layers": 3}])
 def test_a_speech_model_of_another_size_is_refused(whisper, wrong):
     with pytest.raises(InputError, match="must be a Whisper model"):

@@ -30,7 +30,6 @@ class SpeechSettings:
     model: str | None = None  # a Whisper model on the hub or in a folder; none: the small network
     width: int = 384  # the model's, so that a saved run needs no download
     layers: int = 1  # how many transformer layers run. Later ones keep the words and drop the voice
-    pulses: bool = False  # the small network beside the model, whose mel bands cannot show a vocoder's phases
 
     def __post_init__(self) -> None:
         if self.width < 1 or self.width % HEAD_WIDTH or not 0 <= self.layers <= 32:
@@ -93,8 +92,7 @@ class Whisper(nn.Module):
         angles = torch.arange(MAX_STEPS)[:, None] * torch.logspace(0, -4, width // 2)
         self.register_buffer("filters", filters, persistent=False)
         self.register_buffer("positions", torch.cat([angles.sin(), angles.cos()], 1), persistent=False)
-        self.small = MelEncoder() if settings.pulses else None
-        self.n_out = width * (settings.layers + 1) + (self.small.n_out if self.small else 0)
+        self.n_out = width * (settings.layers + 1)
 
     def adopt(self, weights: dict[str, Tensor]) -> None:
         theirs = {name.rpartition("encoder.")[2]: v for name, v in weights.items() if "decoder." not in name}
@@ -108,7 +106,7 @@ class Whisper(nn.Module):
                     }
                     parts = [theirs[f"{at}self_attn.{part}_proj.{kind}"] for part in "qkv"]
                     state[f"{at}self_attn.in_proj_{kind}"] = torch.cat(parts)
-            self.load_state_dict(state, strict=False)  # the small network is our own
+            self.load_state_dict(state)
         except (KeyError, RuntimeError) as error:
             raise InputError(
                 f"speech.model must be a Whisper model of {N_BANDS} bands with speech.width="
@@ -132,13 +130,9 @@ class Whisper(nn.Module):
             states.append(hidden := layer(hidden, src_key_padding_mask=~heard[:, ::2]))
         return states
 
+    @torch.no_grad()
     def forward(self, audio: Tensor, mask: Tensor) -> Tensor:
         """`[B, T, samples]` to `[B, T, n_out]`."""
-        frozen = self._frozen(audio, mask)
-        return torch.cat([frozen, self.small(audio, mask)], 2) if self.small else frozen
-
-    @torch.no_grad()
-    def _frozen(self, audio: Tensor, mask: Tensor) -> Tensor:
         states = self.states(self.bands(_levelled(audio, mask)), mask.repeat_interleave(STEPS_PER_FRAME, 1))
         steps = torch.cat([F.layer_norm(state.float(), state.shape[2:]) for state in states], 2)
         return steps.unflatten(1, (mask.shape[1], -1)).mean(2)

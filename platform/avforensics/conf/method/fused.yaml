@@ -15,7 +15,6 @@ method:
     model: ${profile.speech_model}
     width: 384
     layers: 1
-    pulses: true
   segments: false # true: also learn from the train split's true segments
   schedule:
     epochs: ${profile.fused.epochs}
