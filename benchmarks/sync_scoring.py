@@ -18,8 +18,8 @@ from avforensics.devices import default_device
 from avforensics.features.log_mel import N_BANDS, STEPS_PER_FRAME
 from avforensics.methods.base import STREAMS, Batch
 from avforensics.methods.sync_anomaly.delays import ABSENT, MAX_DELAY, N_DELAYS, band
-from avforensics.methods.sync_anomaly.network import take
 from avforensics.methods.sync_anomaly.paper import PaperNetwork
+from avforensics.nn.frames import take
 from avforensics.settings import Settings
 
 RELEASED_VISUAL_PASSES = 2 * N_DELAYS

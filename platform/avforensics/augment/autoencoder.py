@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from avforensics.augment.audio import N_BANDS, log_mel, refilter
 from avforensics.augment.draws import Draws
+from avforensics.nn.frames import take
 
 CODE_SIZE = 32  # numbers for every 16 ms. Each use keeps a drawn count of them, which sets the quality
 EXCERPT_FRAMES = 32  # of each clip a step, which is enough for so small a network
@@ -39,7 +40,7 @@ class MelAutoencoder(nn.Module):
         starts = (draws.uniform() * (lengths - EXCERPT_FRAMES).clamp(min=0)).long()
         frames = (starts[:, None] + torch.arange(EXCERPT_FRAMES, device=audio.device)) % lengths[:, None]
         with torch.autocast(audio.device.type, enabled=False):
-            bands = log_mel(audio.float().take_along_dim(frames[..., None], 1).flatten(1))
+            bands = log_mel(take(audio, frames).float().flatten(1))
         return (self(bands, draws.uniform(6, CODE_SIZE, 3)) - bands).abs().mean((1, 2))
 
     def remake(self, audio: Tensor, draws: Draws) -> Tensor:

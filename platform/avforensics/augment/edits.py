@@ -11,6 +11,7 @@ from avforensics.augment import audio as sounds
 from avforensics.augment import video
 from avforensics.augment.draws import Draws, Recipe, apply_one, apply_where
 from avforensics.errors import InputError
+from avforensics.nn.frames import take
 from avforensics.timeline import SAMPLES_PER_FRAME
 
 STREAM_DRAWS = 90
@@ -118,7 +119,7 @@ def is_speech(loudness: Tensor) -> Tensor:
 def _shifted(values: Tensor, lag: Tensor, lengths: Tensor) -> Tensor:
     """Each clip's frames from `lag` later, going round at its end."""
     at = (torch.arange(values.shape[1], device=lag.device) + lag[:, None]) % lengths[:, None]
-    return values[torch.arange(len(values), device=lag.device)[:, None], at]
+    return take(values, at)
 
 
 def _place(loudness: Tensor, n_frames: Tensor, lengths: Tensor, taken: Tensor, draws: Draws) -> Tensor:

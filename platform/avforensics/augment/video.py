@@ -14,10 +14,10 @@ MOUTH_HEIGHT = 0.52  # where the mouth lies in a crop of the lower face
 BLOCK_PX = 8
 
 
-def _axis(n: int, scale: Tensor, shift: Tensor, sigma: Tensor) -> Tensor:
+def _axis(n: int, scale: Tensor, sigma: Tensor) -> Tensor:
     """`[..., n, n]`: Gaussian interpolation along one axis, about its middle."""
     places = torch.arange(n, device=scale.device) - (n - 1) / 2
-    distance = ((places[:, None] / scale + shift - places) / sigma).square()
+    distance = ((places[:, None] / scale - places) / sigma).square()
     return (-distance / 2).clamp(min=distance.amin(-1, keepdim=True) / -2 - 30).softmax(-1)
 
 
@@ -26,13 +26,11 @@ def resample(
     sigma: Tensor,
     tall: Tensor | None = None,
     wide: Tensor | None = None,
-    down: Tensor | float = 0.0,
-    across: Tensor | float = 0.0,
 ) -> Tensor:
-    """Blur, stretch and move in one. The settings broadcast against `[N, T, 1, 1]`."""
+    """Blur and stretch in one. The settings broadcast against `[N, T, 1, 1]`."""
     one = torch.ones_like(sigma)
-    rows = _axis(frames.shape[2], one if tall is None else tall, down * one, sigma)
-    columns = _axis(frames.shape[3], one if wide is None else wide, across * one, sigma)
+    rows = _axis(frames.shape[2], one if tall is None else tall, sigma)
+    columns = _axis(frames.shape[3], one if wide is None else wide, sigma)
     return rows @ frames @ columns.mT
 
 

@@ -10,6 +10,11 @@ def along(mask: Tensor, like: Tensor) -> Tensor:
     return mask.reshape(*mask.shape, *[1] * (like.ndim - 2))
 
 
+def take(values: Tensor, at: Tensor) -> Tensor:
+    """`values[b, at[b, ...]]` for every clip b."""
+    return values[torch.arange(len(at), device=at.device).view(-1, *[1] * (at.ndim - 1)), at]
+
+
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     """`[B, T, ...]` to `[B, 1, ...]`; zero where the mask is empty."""
     weights = mask.to(values.dtype) / mask.sum(1, keepdim=True).clamp(min=1)

@@ -21,9 +21,8 @@ from avforensics.methods.fused.synchrony import (
 )
 from avforensics.methods.gem_tfl.classifier import Pooling
 from avforensics.methods.pyramid import Pyramid
-from avforensics.methods.sync_anomaly.network import take
 from avforensics.methods.windows import windowed
-from avforensics.nn.frames import TimeConv, along, masked_mean
+from avforensics.nn.frames import TimeConv, along, masked_mean, take
 from avforensics.nn.speech import mel_bands
 from avforensics.nn.stems import Stem
 from avforensics.timeline import FRAME_S

@@ -140,11 +140,9 @@ class FusedModel(Model):
 
 
 def _posterior(
-    logits: Tensor, whole_logits: Tensor, mask: Tensor, biases: tuple[float, float] | None = None
+    logits: Tensor, whole_logits: Tensor, mask: Tensor, biases: tuple[float, float] = SEGMENT_BIASES
 ) -> Posterior:
-    return Posterior.of(
-        logits.transpose(1, 2), logits.new_tensor(biases or SEGMENT_BIASES), whole_logits + WHOLE_BIAS, mask
-    )
+    return Posterior.of(logits.transpose(1, 2), logits.new_tensor(biases), whole_logits + WHOLE_BIAS, mask)
 
 
 def _true_frames(batch: Batch, posterior: Posterior) -> Tensor:

@@ -4,8 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from avforensics.methods.sync_anomaly.network import SyncNetwork, bands_of, take, within
+from avforensics.methods.sync_anomaly.network import SyncNetwork, bands_of, within
 from avforensics.nn.delays import ABSENT, offset_support
+from avforensics.nn.frames import take
 
 MAX_DELAY = 15  # τ. Column τ + d pairs frame i with the audio of frame i + d.
 N_DELAYS = 2 * MAX_DELAY + 1

@@ -14,11 +14,6 @@ WINDOW_FRAMES = 5
 BLOCK_FRAMES, CONTEXT_FRAMES = 256, 8  # a long clip is encoded in overlapping blocks
 
 
-def take(values: Tensor, at: Tensor) -> Tensor:
-    """`values[b, at[b, ...]]` for every clip b."""
-    return values[torch.arange(len(at), device=at.device).view(-1, *[1] * (at.ndim - 1)), at]
-
-
 def within(frames: Tensor, lengths: Tensor) -> Tensor:
     """Frame numbers `[B, ...]`, each moved to the nearest frame of its clip."""
     return frames.clamp(min=0).minimum(lengths.view(-1, *[1] * (frames.ndim - 1)) - 1)

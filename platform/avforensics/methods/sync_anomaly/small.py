@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from avforensics.features.log_mel import N_BANDS, STEPS_PER_FRAME
 from avforensics.methods.base import Batch, Shapes
-from avforensics.methods.sync_anomaly.network import SyncNetwork, bands_of, take
-from avforensics.nn.frames import TimeConv, masked_mean
+from avforensics.methods.sync_anomaly.network import SyncNetwork, bands_of
+from avforensics.nn.frames import TimeConv, masked_mean, take
 from avforensics.nn.stems import conv_block, luma
 
 HEIGHT, WIDTH = 24, 32  # at which the lips are read
